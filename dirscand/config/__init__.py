@@ -1,0 +1,1 @@
+"""Options, configuration files, variables and the state folder."""

@@ -1,0 +1,136 @@
+"""A consumer: where a source's files go, under a ledger of its own."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from dirscand.config import checks
+from dirscand.config.checks import Check, Checker
+from dirscand.config.handlers import command_words, program_path
+from dirscand.config.source import Source
+from dirscand.text import storable
+
+_SERVERS = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
+_FOLDERS = ("jsonl", "parquet")
+
+
+@dataclass(frozen=True, repr=False)
+class Destination:
+    kind: str  # stdout, sqlite, or one of _SERVERS and _FOLDERS
+    target: str = ""  # a path, or a URL that may hold a password
+
+    @property
+    def path(self) -> str | None:
+        return self.target if self.kind in ("sqlite", *_FOLDERS) else None
+
+    @property
+    def has_tables(self) -> bool:
+        return self.kind not in ("stdout", *_FOLDERS)
+
+    def __repr__(self) -> str:
+        """Without user and password."""
+        if self.kind not in _SERVERS:
+            return {"stdout": "stdout", "sqlite": self.target}.get(self.kind, f"{self.kind}:{self.target}")
+        place, _, query = self.target.partition("://")[2].partition("?")
+        # A parameter that chooses the server or the database is part of which destination this is.
+        kept = re.findall(r"(?:^|&)((?:host|port|dbname|service|unix_socket)=[^&]*)", query)
+        return f"{self.kind}://{place.rpartition('@')[2]}" + ("?" + "&".join(kept) if kept else "")
+
+
+@dataclass(frozen=True)
+class Consumer:
+    source: Source
+    given_name: str | None = None
+    to: Destination = Destination("stdout")  # noqa: RUF009 (it is frozen)
+    exec: tuple[str, ...] = ()
+    files: bool = False
+    given_table: str | None = None
+    key: tuple[str, ...] = ()
+    on_rewrite: str = "append"
+    jobs: int = 1
+    timeout: float | None = None
+    roll_size: int = 128 * 2**20
+    roll_age: float = 60.0
+
+    @property
+    def table(self) -> str:
+        return self.given_table or re.sub(r"\W+", "_", self.source.name).strip("_") or "records"
+
+    @property
+    def hands_over_files(self) -> bool:
+        return bool(self.exec) or self.files
+
+    @property
+    def target(self) -> str:
+        """Where things go, fit for logs: a command's arguments may hold secrets too."""
+        if self.exec:
+            return f"exec:{os.path.basename(self.exec[0])}"
+        return "files" if self.files else f"{self.to!r}" + (f"#{self.table}" if self.to.has_tables else "")
+
+    @property
+    def name(self) -> str:
+        if self.given_name:
+            return self.given_name
+        identity = repr((storable(self.source.root), self.target, self.exec)).encode()
+        kind = "exec" if self.exec else "files" if self.files else self.to.kind
+        return f"{kind}-{hashlib.sha256(identity).hexdigest()[:12]}"
+
+
+def _destination(value: Any, where: str, checker: Checker) -> Destination:
+    text = checks.filled_text(value, where, checker)
+    scheme, colon, rest = text.partition(":")
+    scheme = scheme.lower()
+    if text == "-":
+        return Destination("stdout")
+    if colon and scheme in _SERVERS and rest.startswith("//"):
+        # Unescaped, these would move part of a password into the host, the path or the query.
+        if "@" in re.sub(r"^[^/?#@]*@|(?<=[?&])(user|password)=[^&]*", "", rest[2:]):
+            raise ValueError("percent-encode any @, /, ? and # in the URL's user and password")
+        return Destination(_SERVERS[scheme], f"{_SERVERS[scheme]}:{rest}")
+    if rest and scheme in (*_FOLDERS, "sqlite"):
+        return Destination(scheme, os.path.realpath(checker.locate(rest)))
+    if "://" not in text and text.lower().endswith((".db", ".sqlite", ".sqlite3")):
+        return Destination("sqlite", os.path.realpath(checker.locate(text)))
+    raise ValueError("expected FILE.db, sqlite:FILE, jsonl:DIR, parquet:DIR, postgresql://... or mysql://...")
+
+
+def _command(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
+    words = command_words(value, where, checker)
+    one, several = any("{}" in word for word in words[1:]), words[1:].count("{+}")
+    if one + several != 1:
+        raise ValueError("needs a program, then either {} (one file) or one {+} (many files)")
+    return (program_path(words[0], checker), *words[1:])
+
+
+CONSUMER_CHECKS: dict[str, Check] = {
+    "source": checks.filled_text,
+    "to": _destination,
+    "exec": _command,
+    "files": checks.boolean,
+    "table": checks.filled_text,
+    "key": checks.many(checks.filled_text, commas=True),
+    "on_rewrite": checks.choice("append", "replace"),
+    "jobs": checks.integer(1, 4096),
+    "timeout": checks.interval,
+    "roll_size": checks.integer(1, 2**40),
+    "roll_age": checks.duration,
+}
+
+
+def build_consumer(
+    source: Source, name: str | None, options: Mapping[str, Any], where: str, checker: Checker
+) -> Consumer:
+    found = {key: value for key, value in options.items() if key not in ("source", "table")}
+    consumer = Consumer(source, name, given_table=options.get("table"), **found)
+    prefix = f"{where}." if where else ""
+    if sum(bool(options.get(key)) for key in ("to", "exec", "files")) > 1:
+        checker.problems.append(f"{prefix}to: give only one of to, exec and files")
+    if not consumer.to.has_tables and not checker.problems:
+        for key in ("table", "key", "on_rewrite"):
+            if options.get(key) not in (None, (), "append"):
+                checker.problems.append(f"{prefix}{key}: needs a database as the destination")
+    checker.raise_problems()
+    return consumer

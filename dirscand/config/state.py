@@ -1,0 +1,153 @@
+"""The state folder: who may read it, and the locks and lists that processes share through it."""
+
+import fcntl
+import os
+import stat
+import weakref
+from contextlib import suppress
+
+from dirscand.errors import DirscandError, reason
+
+_PARTS = ("index", "ledger", "run")
+
+
+def group_id(name: str) -> int:
+    import grp
+
+    try:
+        return grp.getgrnam(name).gr_gid
+    except KeyError:
+        raise ValueError(f"there is no group named {name!r}") from None
+
+
+class State:
+    def __init__(self, folder: str, group: str | None = None) -> None:
+        self.folder = os.path.realpath(os.path.expanduser(folder))
+        self.group = group
+
+    def path(self, part: str, name: str = "") -> str:
+        return os.path.join(self.folder, part, name)
+
+    def prepare(self, *, revoke: bool = False) -> None:
+        """Make the folder. With `revoke`, a group that is no longer configured loses its access."""
+        try:
+            if not os.path.isdir(self.folder):
+                os.makedirs(self.folder, 0o700, exist_ok=True)
+                self._share(self.folder)
+            elif self.group and not os.stat(self.folder).st_mode & 0o077:
+                self._share(self.folder)
+            # The folder itself may be one that the user has other uses for, so the parts keep others out.
+            for part in map(self.path, _PARTS):
+                if not os.path.isdir(part):
+                    os.makedirs(part, 0o770 if self.group else 0o700, exist_ok=True)
+                    _give_to_owner(part, os.stat(self.folder))
+                if (self.group or revoke) and self._share(part):
+                    for name in os.listdir(part):
+                        with suppress(FileNotFoundError):
+                            self._share(os.path.join(part, name))
+        except OSError as error:
+            raise DirscandError(
+                f"cannot use the state folder {self.folder}: {reason(error)}",
+                "choose another with --state-dir, or join the configured group",
+            ) from None
+
+    def _share(self, path: str) -> bool:
+        """Give `path` the configured group and mode; say whether that changed anything."""
+        found = os.lstat(path)
+        folder = stat.S_ISDIR(found.st_mode)
+        # Set-group-ID, because SQLite makes files of its own beside each database.
+        mode = (0o2770 if folder else 0o660) if self.group else (0o700 if folder else 0o600)
+        group = group_id(self.group) if self.group else found.st_gid
+        if stat.S_ISLNK(found.st_mode) or os.geteuid() not in (0, found.st_uid):
+            return False
+        if (stat.S_IMODE(found.st_mode), found.st_gid) == (mode, group):
+            return False
+        os.chown(path, -1, group)
+        os.chmod(path, mode)
+        return True
+
+    def outputs(self) -> tuple[bytes, ...]:
+        """Paths that dirscand itself writes to, which no index may hold."""
+        try:
+            with open(self.path("ledger", "outputs"), "rb") as file:
+                listed = file.read().split(b"\0")[:-1]
+        except FileNotFoundError:
+            listed = []
+        return (*(os.fsencode(os.path.join(self.folder, part)) for part in _PARTS), *listed)
+
+    def add_output(self, path: str) -> None:
+        if os.fsencode(path) not in self.outputs():
+            with open(open_shared(self.path("ledger", "outputs"), os.O_APPEND), "wb") as file:
+                file.write(os.fsencode(path) + b"\0")
+
+
+def _give_to_owner(path: str | int, folder: os.stat_result) -> None:
+    # Else one `sudo dirscand` would lock the service's user out of its own state.
+    if os.geteuid() == 0 and folder.st_uid != 0:
+        os.chown(path, folder.st_uid, folder.st_gid)
+
+
+def shared_mode(folder: os.stat_result) -> int:
+    return folder.st_mode & 0o660
+
+
+def open_shared(path: str, flags: int = 0) -> int:
+    """Open a state file for writing; a new one is as private as its folder, whatever the umask."""
+    flags |= os.O_RDWR | os.O_NOFOLLOW
+    try:
+        descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        return os.open(path, flags)
+    folder = os.stat(os.path.dirname(path))
+    os.fchmod(descriptor, shared_mode(folder))
+    _give_to_owner(descriptor, folder)
+    return descriptor
+
+
+class Lock:
+    """An exclusive lock that ends with its process, however that ends."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+
+    @property
+    def held(self) -> bool:
+        return self._descriptor is not None
+
+    def acquire(self, holder: str = "") -> bool:
+        """Never waits. `holder` is left for those who find the lock taken."""
+        descriptor = open_shared(self._path)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._descriptor = descriptor
+        _held.add(self)
+        with suppress(OSError):  # a full disk must not keep anyone from the lock
+            os.pwrite(descriptor, holder.encode().ljust(64), 0)
+        return True
+
+    def holder(self) -> str:
+        with open(self._path, encoding="utf-8", errors="replace") as file:
+            return file.read().strip()
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+    __del__ = release
+
+
+_held: "weakref.WeakSet[Lock]" = weakref.WeakSet()
+
+
+def _drop_inherited_locks() -> None:
+    # A forked worker would otherwise hold its parent's locks after the parent was killed.
+    for lock in list(_held):
+        lock.release()
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)

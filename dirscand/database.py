@@ -1,0 +1,110 @@
+"""Open the SQLite files of the state folder, migrated to this release's format."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from dirscand.config.state import Lock, open_shared
+from dirscand.errors import DirscandError
+from dirscand.mounts import is_network
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+Migration = Callable[["Database"], None]
+
+
+def connect(path: str, migrations: Sequence[Migration], synchronous: str) -> sqlite3.Connection:
+    """The format version is the number of migrations. An empty `path` is a private scratch file."""
+    if path and not os.path.exists(path):
+        with _setup_lock(path):
+            if not os.path.exists(path):  # closing a descriptor would drop SQLite's own locks on it
+                os.close(open_shared(path))
+    connection = sqlite3.connect(path, timeout=600, isolation_level=None, check_same_thread=False)
+    try:
+        version = connection.execute("pragma user_version").fetchone()[0]
+        if version > len(migrations):
+            raise DirscandError(
+                f"{path} has format {version}, and this dirscand reads up to format {len(migrations)}",
+                "upgrade dirscand",
+            )
+        connection.execute(f"pragma synchronous = {synchronous}")
+        connection.execute("pragma journal_size_limit = 16000000")
+        if version < len(migrations):
+            with _setup_lock(path):
+                _migrate(connection, path, migrations)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def journal_mode(path: str) -> str:
+    # WAL needs memory that is shared between all users of the file, and hosts share none.
+    return "truncate" if is_network(os.stat(os.path.dirname(path) or ".").st_dev) else "wal"
+
+
+@contextmanager
+def _setup_lock(path: str) -> Iterator[None]:
+    lock = Lock(os.path.join(os.path.dirname(path), "setup.lock"))
+    while path and not lock.acquire():
+        time.sleep(0.01)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _migrate(connection: sqlite3.Connection, path: str, steps: Sequence[Migration]) -> None:
+    # Imported here: it takes longer to load than a query takes to answer.
+    from sqlite_utils import Database, Migrations
+
+    connection.execute("pragma page_size = 16384")
+    if path:
+        connection.execute(f"pragma journal_mode = {journal_mode(path)}")
+    migrations = Migrations("dirscand")
+    for step in steps:
+        migrations(name=step.__name__)(step)
+    with transaction(connection):
+        migrations.apply(Database(connection, execute_plugins=False, recursive_triggers=False))
+        connection.execute(f"pragma user_version = {len(steps)}")
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection, mode: str = "immediate") -> Iterator[None]:
+    """Joins a transaction that is already open."""
+    if connection.in_transaction:
+        yield
+        return
+    connection.execute(f"begin {mode}")
+    try:
+        yield
+        connection.commit()
+    except BaseException:
+        connection.rollback()
+        raise
+
+
+def is_damage(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+class Meta:
+    """The key-value table that the index and the ledger both have."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection = connection
+
+    @staticmethod
+    def create(db: "Database") -> None:
+        db.table("meta").create({"key": str, "value": bytes}, pk="key")
+
+    def get(self, key: str, default: Any = None) -> Any:
+        row = self._connection.execute("select value from meta where key = ?", (key,)).fetchone()
+        return default if row is None or row[0] is None else row[0]
+
+    def set(self, key: str, value: str | bytes | float | None) -> None:
+        self._connection.execute("insert or replace into meta values (?, ?)", (key, value))

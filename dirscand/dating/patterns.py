@@ -1,0 +1,80 @@
+"""PCRE patterns, written PHP's way or bare, searched in names as bytes."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+_DELIMITED = re.compile(r"([/#~!@%|;,`])(.*)\1([imsxuADSUXJn]*)", re.S)
+_MAY_MATCH_DIGIT = re.compile(r"\d|\\[dwSpPNXHV]|(?<!\\)\.|\[\^|\[:")
+
+
+class Pattern:
+    def __init__(self, text: str) -> None:
+        import pcre2
+
+        delimited = _DELIMITED.fullmatch(text)
+        # "/logs/2018/x" has a bare slash inside, so its outer slashes are not delimiters.
+        if delimited and delimited[3] and re.search(rf"(?<!\\){re.escape(delimited[1])}", delimited[2]):
+            delimited = None
+        self.body, flags = (delimited[2], delimited[3]) if delimited else (text, "")
+        inline = "".join(flag for flag in flags if flag in "imsxUJn")
+        prefix = "(*UTF)(*UCP)" * ("u" in flags) + (f"(?{inline})" if inline else "")
+        self._error = pcre2.LibraryError
+        try:
+            self._compiled = pcre2.compile(
+                os.fsencode(prefix + (rf"\A(?:{self.body})" if "A" in flags else self.body)), pcre2.ASCII
+            )
+        except (pcre2.PatternError, pcre2.LibraryError) as error:
+            raise ValueError(f"{text!r} is not a valid regular expression: {error}") from None
+        self._text = text
+        self._unicode = "u" in flags
+        self.groups: int = self._compiled.groups
+
+    def search(self, subject: bytes, start: int = 0) -> Any:
+        """A match or None. Raises ValueError where matching would take too long."""
+        if self._unicode:
+            subject = subject.decode(errors="replace").encode()
+        try:
+            return self._compiled.search(subject, start)
+        except self._error as error:
+            raise ValueError(f"pattern {self._text!r} cannot be matched: {error}") from None
+
+    def matches(self, subject: bytes) -> Iterator[Any]:
+        """The match at each position that has one, from left to right."""
+        start = 0
+        while start <= len(subject) and (match := self.search(subject, start)):
+            yield match
+            start = max(match.end(), start + 1)
+
+    @property
+    def only_excludes(self) -> bool:
+        """Whether the whole pattern is one negative look-ahead."""
+        body = re.sub(r"\\.|\[[^]]*\]", "", self.body).removeprefix("^")
+        if not body.startswith("(?!"):
+            return False
+        depth = 0
+        for position, character in enumerate(body, 1):
+            depth += (character == "(") - (character == ")")
+            if depth == 0:
+                return position == len(body)
+        return False
+
+    @property
+    def may_match_date(self) -> bool:
+        return bool(_MAY_MATCH_DIGIT.search(re.sub(r"\{[\d,]*\}", "", self.body)))
+
+    def matched_text(self, match: Any, reformat: str | None) -> str:
+        if reformat and self.groups:
+            return re.sub(
+                r"\$\{?(\d\d?)\}?",
+                lambda group: os.fsdecode((int(group[1]) <= self.groups and match[int(group[1])]) or b""),
+                reformat,
+            )
+        return os.fsdecode(match[0])
+
+
+@lru_cache(maxsize=128)
+def compiled(text: str) -> Pattern:
+    return Pattern(text)

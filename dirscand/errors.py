@@ -1,0 +1,42 @@
+"""Errors that users see: each has a message, perhaps a hint, and an exit code."""
+
+import importlib
+from types import ModuleType
+
+EXIT_INCOMPLETE = 3
+
+
+class DirscandError(Exception):
+    """The work could not be done."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.hint})" if self.hint else self.message
+
+
+class ConfigError(DirscandError):
+    """The configuration or the command line is wrong."""
+
+    exit_code = 2
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f"this needs the '{extra}' extra: {error}",
+            f"in dirscand's source folder, run: pip install '.[{extra}]'",
+        ) from error
+
+
+def reason(error: BaseException) -> str:
+    """An error's cause in a few words, without the number and path that OSError adds."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -68,7 +68,9 @@ class Configuration:
             self._sources[name] = [(f"sources.{name}", table)]
         self.metrics: dict[str, Any] = self._top.get("metrics", {})
         state_dir = state_dir or os.environ.get("DIRSCAND_STATE_DIR") or self._top.get("state_dir")
-        self.state = State(state_dir or xdg_folder("XDG_STATE_HOME", "~/.local/state"), self._top.get("group"))
+        self.state = State(
+            state_dir or xdg_folder("XDG_STATE_HOME", "~/.local/state"), self._top.get("group")
+        )
 
     def _checker_for(self, document: Options) -> Checker:
         def table(name: str) -> Options:

@@ -87,20 +87,21 @@ def _give_to_owner(path: str | int, folder: os.stat_result) -> None:
         os.chown(path, folder.st_uid, folder.st_gid)
 
 
-def shared_mode(folder: os.stat_result) -> int:
-    return folder.st_mode & 0o660
+def share_like_folder(path: str, descriptor: int | None = None) -> None:
+    """Make a new state file exactly as private as its folder, whatever the umask."""
+    folder = os.stat(os.path.dirname(path))
+    os.chmod(descriptor or path, folder.st_mode & 0o660)
+    _give_to_owner(descriptor or path, folder)
 
 
 def open_shared(path: str, flags: int = 0) -> int:
-    """Open a state file for writing; a new one is as private as its folder, whatever the umask."""
+    """Open a state file for writing, making it if need be."""
     flags |= os.O_RDWR | os.O_NOFOLLOW
     try:
         descriptor = os.open(path, flags | os.O_CREAT | os.O_EXCL, 0o600)
     except FileExistsError:
         return os.open(path, flags)
-    folder = os.stat(os.path.dirname(path))
-    os.fchmod(descriptor, shared_mode(folder))
-    _give_to_owner(descriptor, folder)
+    share_like_folder(path, descriptor)
     return descriptor
 
 

@@ -1,0 +1,1 @@
+"""Walking the tree, and making the index agree with it."""

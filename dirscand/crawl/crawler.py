@@ -1,0 +1,316 @@
+"""Schedule the visits of passes on a pool, and hand what they find to the reconciler."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
+
+from dirscand.config.source import Source
+from dirscand.crawl.look import ENOUGH, NOTHING, SAME_NAMES, Failure, Listing, Report, Visit, look
+from dirscand.crawl.passes import Pass
+from dirscand.crawl.reconcile import Reconciler, is_replaced
+from dirscand.crawl.rules import note_misread, rules_for
+from dirscand.dating.window import DAY
+from dirscand.index.blocks import NANO, NEVER_STATTED
+from dirscand.index.directories import ROOT, Directory, Subdirectory
+from dirscand.index.queries import Index
+from dirscand.index.writer import Writer
+from dirscand.mounts import is_network
+from dirscand.pools import Pool, Task
+
+_MAX_BATCH = 900  # SQLite before 3.32 takes 999 parameters
+_PLENTY_OF_CALLS = 30_000  # this much work hints that there is enough more to pay for processes
+
+
+class Observer:
+    """Told what the crawler does. The daemon's watcher is one."""
+
+    def before_listing(self, directories: Sequence[Directory]) -> None:
+        pass
+
+    def on_removed(self, directories: list[int]) -> None:
+        pass
+
+    def on_task_done(self) -> None:
+        pass
+
+
+class _Batch(NamedTuple):
+    work: Pass
+    directories: list[Directory]
+    names: list[tuple[list[bytes], bool]] | None
+
+
+class Crawler:
+    def __init__(
+        self,
+        source: Source,
+        connection: sqlite3.Connection,
+        outputs: tuple[bytes, ...],
+        pool: Pool,
+        observer: Observer | None = None,
+    ) -> None:
+        self.writer = Writer(connection, source.selection.dated_by_stat)
+        self.calls = 0
+        self._index = Index(connection)
+        self._source = source
+        self._pool = pool
+        self._observer = observer or Observer()
+        self._reconciler = Reconciler(self.writer, self._observer.on_removed)
+        self._outputs = tuple(path for path in outputs if path.startswith(source.root.rstrip(b"/") + b"/"))
+        self._finished: SimpleQueue[tuple[_Batch, Task[Report]]] = SimpleQueue()
+        self._in_flight = 0
+        # Looks at one directory must reach the index in the order they were made. Looks at
+        # different names that come from one listing may overlap, so they share a count.
+        self._busy: dict[int, int] = {}
+        self._not_before = 0.0
+        self._network = False
+        self._clocks: dict[int, int] | None = None
+        self._prepare()
+
+    def _prepare(self) -> None:
+        root = self._source.root
+        self.writer.begin()
+        period, reach = rules_for(self._source.selection, self._outputs).place(root, {})
+        if not self.writer.directories.load([ROOT]):
+            network = os.path.exists(root) and is_network(os.stat(root).st_dev)
+            self.writer.directories.add_root(Subdirectory(root, False, reach, period), network)
+        if self.writer.meta.get("outputs", b"") != (listed := b"\0".join(self._outputs)):
+            self.writer.meta.set("outputs", listed)
+            for output in self._outputs:
+                self.writer.directories.distrust_path(os.path.dirname(output))
+        self.writer.commit()
+
+    @property
+    def chunk(self) -> int:
+        """How many files one task stats in one directory."""
+        limit = 64 if self._pool.kind == "threads" or self._network else 900
+        return min(limit, max(1, (self._source.max_ops_per_second or 10**6) // 10))
+
+    def run(self, work: Pass, on_progress: Callable[[int], None]) -> None:
+        """Do one pass to its end. What is committed on the way survives an interruption."""
+        committed = time.monotonic()
+        while not work.done:
+            delay = self.step([work])
+            if delay:
+                self._collect(min(delay, 1.0))
+            if time.monotonic() - committed > 1:
+                self.writer.commit()
+                committed = time.monotonic()
+            on_progress(work.visited)
+        self.writer.commit()
+
+    def step(self, passes: Sequence[Pass]) -> float:
+        """Start and finish what can be, earlier passes first. Returns how long there is nothing to do."""
+        plenty = self.calls > _PLENTY_OF_CALLS and any(len(p.directories) + len(p.named) > 16 for p in passes)
+        self._pool.widen(network=self._network, plenty=plenty)
+        now, delay = time.monotonic(), float("inf")
+        for work in passes:
+            if (wait := max(work.not_before, self._not_before) - now) > 0 and not work.done:
+                delay = min(delay, wait)
+                continue
+            rate = min(work.rate or 10**9, self._source.max_ops_per_second or 10**9)
+            while self._in_flight < min(self._pool.capacity, 1 + rate // 1000) and self._start(work):
+                delay = 0
+        return 0 if self._collect(0) else delay
+
+    def _start(self, work: Pass) -> bool:
+        """Take some of a pass's work; False if there is none that can start now."""
+        share = max(1, min(work.batch, (len(work.named) or len(work.directories)) // self._pool.width))
+        if work.rate or self._source.max_ops_per_second:
+            share = min(share, max(1, self.chunk // 64))
+        batch = self._take_names(work, share) or self._take_directories(work, share)
+        if batch and batch.directories:
+            self._submit(batch)
+        return batch is not None
+
+    def _take_names(self, work: Pass, share: int) -> _Batch | None:
+        taken: dict[int, tuple[list[bytes], bool]] = {}
+        for _ in range(min(len(work.named), share + self._in_flight)):
+            directory, names, outside = entry = work.named.popleft()
+            busy = self._busy.get(directory, 0)
+            if directory in taken or len(taken) == share:
+                work.named.appendleft(entry)
+                break
+            if busy < 0 or (busy and outside):
+                work.named.append(entry)
+            else:
+                taken[directory] = names, outside
+        if not taken:
+            return None
+        directories = self.writer.directories.load(list(taken))
+        work.directories += [directory.id for directory in directories if directory.stamp is None]
+        directories = [directory for directory in directories if directory.stamp is not None]
+        return _Batch(work, directories, [taken[directory.id] for directory in directories])
+
+    def _take_directories(self, work: Pass, share: int) -> _Batch | None:
+        # Names first: they are what a listing left to do, and piling up more would take memory.
+        if not work.directories or len(work.named) > 4 * self._pool.capacity:
+            return None
+        ids = work.directories[-share:]
+        del work.directories[-share:]
+        if waiting := [directory for directory in ids if directory in self._busy]:
+            work.directories[:0] = waiting
+            if not (ids := [directory for directory in ids if directory not in self._busy]):
+                return None
+        directories = self.writer.directories.load(ids)
+        if old := {d.id for d in directories if d.reach_end < work.horizon and d.stamp and not d.error}:
+            work.skipped += len(old)
+            work.directories += self.writer.directories.children_in(list(old), work.window) * work.descends
+            directories = [directory for directory in directories if directory.id not in old]
+        self._observer.before_listing(directories)
+        return _Batch(work, directories, None)
+
+    def _is_full(self, work: Pass, directory: Directory) -> bool:
+        return (work.full and directory.listed < work.fresh_since) or directory.error is not None
+
+    def _visit(self, work: Pass, directory: Directory) -> Visit:
+        _, path, link, _, stamp, trusted, digest, *_ = directory
+        full = self._is_full(work, directory)
+        stats = work.stats and (full or stamp is None or not self._source.immutable)
+        return (
+            path,
+            link,
+            stamp,
+            (SAME_NAMES if full else ENOUGH) if trusted else NOTHING,
+            digest,
+            stats,
+            None,
+        )
+
+    def _submit(self, batch: _Batch) -> None:
+        work, directories, names = batch
+        if names is None:
+            visits = [self._visit(work, directory) for directory in directories]
+            self._busy |= {directory.id: -1 for directory in directories}
+        else:
+            visits = [
+                (d.path, d.link, None, NOTHING, None, True, own) for d, (own, _) in zip(directories, names)
+            ]
+            for directory, (_, outside) in zip(directories, names):
+                self._busy[directory.id] = -1 if outside else self._busy.get(directory.id, 0) + 1
+        self._network |= any(directory.network for directory in directories)
+        self._in_flight += 1
+        work.in_flight += 1
+        seconds = {"inline": 0.01, "cluster": 1.0}.get(self._pool.kind, 0.05)
+        task = self._pool.submit(look, self._source.selection, self._outputs, visits, self.chunk, seconds)
+
+        def on_done(_: object) -> None:
+            self._finished.put((batch, task))
+            self._observer.on_task_done()
+
+        task.add_done_callback(on_done)
+
+    def _collect(self, timeout: float) -> bool:
+        try:
+            finished = [self._finished.get(timeout=timeout)]
+        except Empty:
+            return False
+        finished += [self._finished.get() for _ in range(self._finished.qsize())]
+        self.writer.begin()
+        for batch, task in finished:
+            self._apply(batch, self._pool.result(task))
+        return True
+
+    def _apply(self, batch: _Batch, report: Report) -> None:
+        work, directories, names = batch
+        self._in_flight -= 1
+        work.in_flight -= 1
+        self._account(work, report, len(directories))
+        if names is None or any(outside for _, outside in names):  # else the listing has counted them
+            for kind, (count, example) in report.misreads.items():
+                note_misread(work.misreads, kind, example, count)
+        removed = self._reconciler.removed
+        entered: list[int] = []
+        for at, directory in enumerate(directories):
+            if (others := self._busy.pop(directory.id) - 1) > 0:
+                self._busy[directory.id] = others
+            if directory.id in removed:
+                continue
+            if at >= len(report.results):
+                if names is None:
+                    work.directories.append(directory.id)
+                else:
+                    work.named.appendleft((directory.id, *names[at]))
+            elif isinstance(result := report.results[at], Failure):
+                self._failed(work, directory, result)
+            elif names is not None:
+                assert result
+                self._looked_at_names(work, directory, *names[at], result)
+            elif self._listed(work, directory, result):
+                entered.append(directory.id)
+        if entered:
+            work.directories += self.writer.directories.children_in(entered, work.window)
+        if not self._in_flight:
+            removed.clear()
+
+    def _account(self, work: Pass, report: Report, asked: int) -> None:
+        self.calls += report.calls
+        made = len(report.results)
+        if made < asked or asked == work.batch:
+            work.batch = min(2 * made, _MAX_BATCH) if made == asked else made
+        now = time.monotonic()
+        if work.rate:
+            work.not_before = max(work.not_before, now) + report.calls / work.rate
+        if self._source.max_ops_per_second:
+            self._not_before = max(self._not_before, now) + report.calls / self._source.max_ops_per_second
+
+    def _failed(self, work: Pass, directory: Directory, failure: Failure) -> None:
+        self._reconciler.failure(directory, failure)
+        # Only its parent can say that it is gone. Asking once per failure keeps this from looping.
+        if failure.missing and directory.error != failure.reason:
+            if parent := self.writer.directories.parent(directory.id):
+                work.look_at(parent, [os.path.basename(directory.path)], 1, outside=True)
+
+    def _looked_at_names(
+        self, work: Pass, directory: Directory, names: list[bytes], outside: bool, listing: Listing
+    ) -> None:
+        if is_replaced(directory, listing) or directory.error:
+            if outside or not directory.error:
+                work.directories.append(directory.id)
+            if is_replaced(directory, listing):
+                return
+        change = self._reconciler.names(directory, names, listing, outside)
+        work.directories += change.added + change.found
+
+    def _listed(self, work: Pass, directory: Directory, listing: Listing | None) -> bool:
+        """Apply a listing, or the news that there was no change; say whether to enter its subdirectories."""
+        work.visited += 1
+        full = self._is_full(work, directory)
+        if listing is None:
+            if work.stats and not full and directory.active >= (since := self._active_since(directory)):
+                self._stat_files(work, directory, since)
+            return work.descends
+        if not (change := self._reconciler.listing(directory, listing)):
+            return False
+        self._network |= listing.network
+        if work.stats and not listing.statted:
+            everything = full or change.replaced
+            self._stat_files(work, directory, -NEVER_STATTED if everything else self._active_since(directory))
+        if work.descends or change.replaced:
+            return True
+        work.directories += change.added
+        return False
+
+    def _stat_files(self, work: Pass, directory: Directory, active_since: int) -> None:
+        names = self.writer.names_active_since(directory.id, active_since)
+        work.look_at(directory.id, names, self.chunk, outside=False)
+
+    def _active_since(self, directory: Directory) -> int:
+        """The mtime from which a file counts as recently active."""
+        if self._source.immutable:
+            return NEVER_STATTED
+        if not directory.network:
+            return time.time_ns() - DAY * NANO
+        if self._clocks is None:
+            self._clocks = self._index.server_clocks()
+        device = int.from_bytes((directory.stamp or b"")[:8], "little")
+        return self._clocks.get(device, 0) - DAY * NANO
+
+    def rest(self) -> None:
+        """Between passes: give up the workers, and what was learnt about the storage."""
+        if not self._in_flight:
+            self._pool.close()
+            self._network, self._clocks = False, None

@@ -1,0 +1,170 @@
+"""A source's options as decisions about names: which are in, and what time they have."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from dirscand.config.source import Selection
+from dirscand.dating.layout import Layout
+from dirscand.dating.names import NotADate, read_date, read_period
+from dirscand.dating.patterns import Pattern, compiled
+from dirscand.dating.window import ANY_TIME, EVERYTHING, UNDATED, Window
+from dirscand.dating.zones import zone_named
+from dirscand.index.blocks import NANO, is_unknown, numbers
+
+_TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp")
+# rsync's temporaries, NFS's deleted-but-open files, and the swap and lock files of editors
+_TRANSIT_HIDDEN = re.compile(rb"\.(?:.+\.[A-Za-z0-9]{6}|nfs.*|.+\.sw[a-px]|#.*|~lock\..*)", re.S)
+_TRANSIT_DIRECTORY = b".~tmp~"  # rsync --delay-updates
+_NO_DATE = Window(UNDATED, UNDATED)
+
+# For each way in which a match was no date: how often, and an example.
+Misreads = dict[str, tuple[int, bytes]]
+
+
+class Place(NamedTuple):
+    """What a directory's path says."""
+
+    period: Window | None
+    reach: Window  # no window outside this needs the directory, or anything below it
+
+
+def note_misread(misreads: Misreads, kind: str, example: bytes, count: int = 1) -> None:
+    before, first = misreads.get(kind, (0, example))
+    misreads[kind] = before + count, first
+
+
+def _optional(text: str | None) -> Pattern | None:
+    return compiled(text) if text else None
+
+
+class Rules:
+    def __init__(self, selection: Selection, outputs: tuple[bytes, ...]) -> None:
+        self.selection = selection
+        self.root = selection.root
+        self._below = len(self.root.rstrip(b"/"))
+        self._zone = zone_named(selection.timezone)
+        self._by_directory = "directory" in selection.last_modified_methods
+        self._by_file = "file" in selection.last_modified_methods
+        self._file_pattern = _optional(selection.file_pattern)
+        self._directory_pattern = _optional(selection.directory_pattern)
+        self._pattern_excludes = bool(self._directory_pattern and self._directory_pattern.only_excludes)
+        self._file_regex = _optional(selection.last_modified_file_regex)
+        self._directory_regex = _optional(selection.last_modified_dir_regex)
+        self._layouts = [Layout(template) for template in selection.layout]
+        self._outputs = {path + end for path in outputs for end in (b"", b"-wal", b"-shm", b"-journal")}
+        self._output_folders = {os.path.dirname(path) for path in outputs}
+        self._globs = None
+        if selection.exclude:
+            from pathspec import GitIgnoreSpec
+
+            self._globs = GitIgnoreSpec.from_lines(selection.exclude)
+        self._period_of = lru_cache(maxsize=4096)(self._read_period)
+        self._time_of = lru_cache(maxsize=4096)(self._read_time)
+
+    def against_directory(self, path: bytes) -> str | None:
+        """Why a directory below the root is not entered, if it is not."""
+        below = path[self._below :]
+        if 0 <= self.selection.recursion_depth < below.count(b"/"):
+            return "is deeper than recursion_depth"
+        if path in self._outputs:
+            return "is written by dirscand"
+        if self._pattern_excludes:
+            assert self._directory_pattern
+            match = self._directory_pattern.search(below)
+            if not match or match.start():
+                return "is excluded by directory_pattern"
+        return self._against_excluded(path + b"/", below.endswith(b"/" + _TRANSIT_DIRECTORY))
+
+    def takes_files_in(self, path: bytes) -> bool:
+        return (
+            not self._directory_pattern
+            or self._pattern_excludes
+            or bool(self._directory_pattern.search(path))
+        )
+
+    def against_file(self, prefix: bytes, name: bytes) -> str | None:
+        """Why a file is left out, if it is. `prefix` is its directory's path with a slash."""
+        if self._file_pattern and not self._file_pattern.search(name):
+            return "does not match file_pattern"
+        if prefix + name in self._outputs:
+            return "is written by dirscand"
+        in_transit = name.endswith(_TRANSIT_SUFFIXES) or bool(_TRANSIT_HIDDEN.fullmatch(name))
+        return self._against_excluded(prefix + name, in_transit)
+
+    def _against_excluded(self, path: bytes, in_transit: bool) -> str | None:
+        excluded = (
+            self._globs.check_file(os.fsdecode(path[self._below + 1 :])).include if self._globs else None
+        )
+        if excluded is None and in_transit:
+            return "looks as if it is still in transit; an exclude such as '!*.tmp' lets it in"
+        return "is excluded by exclude" if excluded else None
+
+    def takes_all(self, path: bytes, joined_names: bytes) -> bool:
+        """A shortcut past `against_file` for the usual directory, in which nothing is left out."""
+        if self._file_pattern or self._globs or path in self._output_folders:
+            return False
+        names = b"\0" + joined_names + b"\0"
+        return not (b"\0." in names or any(suffix + b"\0" in names for suffix in _TRANSIT_SUFFIXES))
+
+    def place(self, path: bytes, misreads: Misreads) -> Place:
+        if not self._by_directory:
+            return Place(None, EVERYTHING)
+        try:
+            return self._by_layout(path) if self._layouts else self._by_regex(path)
+        except NotADate as error:
+            note_misread(misreads, str(error), path)
+            return Place(None, EVERYTHING)
+
+    def _by_layout(self, path: bytes) -> Place:
+        parts = os.fsdecode(path[self._below :].rstrip(b"/")).split("/")[1:]
+        fits = [(layout, span) for layout in self._layouts if (span := layout.period(parts, self._zone))]
+        if not fits:
+            return Place(None, _NO_DATE)
+        period = next((span for layout, span in fits if len(parts) >= len(layout.levels)), None)
+        reach = Window(min(span.start for _, span in fits), max(span.end for _, span in fits))
+        return Place(period, reach if reach != ANY_TIME else EVERYTHING)
+
+    def _by_regex(self, path: bytes) -> Place:
+        assert self._directory_regex
+        reformat = self.selection.last_modified_dir_regex_reformat
+        matches = list(self._directory_regex.matches(path))
+        below = [match for match in matches if match.end() > self._below + 1]
+        if not matches:
+            return Place(None, EVERYTHING)
+        period = self._period_of(self._directory_regex.matched_text((below or matches)[0], reformat))
+        return Place(period, period if below else EVERYTHING)
+
+    def times(self, path: bytes, names: Sequence[bytes], stamps: bytes, misreads: Misreads) -> list[int]:
+        """The derived time of each of these files in one directory."""
+        period = self.place(path, {}).period
+        if not names or (self._by_directory and not period):
+            return [UNDATED] * len(names)
+        if period and not self._by_file:
+            return [period.start] * len(names)
+        if self._file_regex:
+            return [self._time_in_name(path, name, misreads) for name in names]
+        if is_unknown(stamps):
+            return [UNDATED] * len(names)
+        return [mtime // NANO for mtime in numbers(stamps)[1::4]]
+
+    def _time_in_name(self, path: bytes, name: bytes, misreads: Misreads) -> int:
+        assert self._file_regex
+        if match := self._file_regex.search(name):
+            try:
+                reformat = self.selection.last_modified_file_regex_reformat
+                return self._time_of(self._file_regex.matched_text(match, reformat))
+            except NotADate as error:
+                note_misread(misreads, str(error), os.path.join(path, name))
+        return UNDATED
+
+    def _read_period(self, text: str) -> Window:
+        return read_period(text, self._zone, self.selection.last_modified_format)
+
+    def _read_time(self, text: str) -> int:
+        return int(read_date(text, self._zone, self.selection.last_modified_format)[0].timestamp())
+
+
+rules_for = lru_cache(maxsize=64)(Rules)

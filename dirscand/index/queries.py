@@ -1,0 +1,172 @@
+"""Answers from the index."""
+
+import sqlite3
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dirscand.database import Meta, transaction
+from dirscand.dating.window import DAY, EVERYTHING, UNDATED, Window
+from dirscand.index.blocks import NEVER_STATTED, STAMP_SIZE, numbers, split_names
+from dirscand.index.directories import DIRECTORY_STAMP
+
+Entry = tuple[int, bytes, int]  # derived time, path, and size or -1
+_SORTED_AT_ONCE = 100_000
+# A file counts only if the window also reaches its directory.
+_REACHED = (
+    "(:start = :undated or d.reach_end >= :start and d.reach_start <= :end"
+    " and ifnull(d.period_end >= :start and d.period_start <= :end, 1))"
+)
+_BLOCKS_IN_SPAN = (
+    "from blocks b join directories d on d.id = b.directory"
+    " where b.id in (select block from days where day between :first_day and :last_day)"
+    f" and b.newest >= :from and b.oldest <= :to and {_REACHED}"
+)
+
+
+class Range(NamedTuple):
+    """A block as ingestion sees it: the names from `first` up to `following` in one directory."""
+
+    prefix: bytes  # the directory's path, with a slash at the end
+    first: bytes
+    following: bytes | None
+    sequence: int
+    reached: bool
+    names: bytes
+    times: bytes
+    stamps: bytes
+
+
+def _prefix(path: bytes) -> bytes:
+    return path.rstrip(b"/") + b"/"
+
+
+def _parameters(window: Window, span: Window) -> dict[str, int]:
+    days = {"first_day": span.start // DAY, "last_day": span.end // DAY}
+    return window._asdict() | days | {"from": span.start, "to": span.end, "undated": UNDATED}
+
+
+class Index:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.connection = connection
+        self.meta = Meta(connection)
+        self._execute = connection.execute
+
+    @property
+    def sequence(self) -> int:
+        return int(self.meta.get("sequence", 0))
+
+    def files(self, window: Window) -> Iterator[list[Entry]]:
+        """The files in a window, oldest first and then by path, a bounded list at a time."""
+        with transaction(self.connection, "deferred"):
+            for span in self._spans(window):
+                start, end = span
+                found: list[Entry] = []
+                query = f"select d.path, b.oldest, b.newest, b.times, b.names, b.stamps {_BLOCKS_IN_SPAN}"
+                for path, oldest, newest, times, names, stamps in self._execute(
+                    query, _parameters(window, span)
+                ):
+                    prefix, sizes = _prefix(path), numbers(stamps)[::4]
+                    if start <= oldest and newest <= end:
+                        paths = (prefix + names.replace(b"\0", b"\0" + prefix)).split(b"\0")
+                        found += zip(numbers(times), paths, sizes)
+                    else:
+                        rows = zip(numbers(times), split_names(names), sizes)
+                        found += [
+                            (time, prefix + name, size) for time, name, size in rows if start <= time <= end
+                        ]
+                found.sort()
+                yield found
+
+    def _spans(self, window: Window) -> list[Window]:
+        spans, start, files = [], window.start, 0
+        query = "select day, sum(files) from days where day between ? and ? group by day"
+        for day, count in self._execute(query, (window.start // DAY, window.end // DAY)):
+            if files >= _SORTED_AT_ONCE:
+                spans.append(Window(start, day * DAY - 1))
+                start, files = day * DAY, 0
+            files += count
+        return [*spans, Window(start, window.end)]
+
+    def count(self, window: Window = EVERYTHING) -> int:
+        if window == EVERYTHING:
+            return int(self._execute("select total(files) from days").fetchone()[0])
+        cut = "case when b.oldest < :from or b.newest > :to then b.times end"
+        return sum(
+            sum(window.start <= time <= window.end for time in numbers(times)) if times else files
+            for files, times in self._execute(
+                f"select b.files, {cut} {_BLOCKS_IN_SPAN}", _parameters(window, window)
+            )
+        )
+
+    def blocks(self, window: Window) -> Iterator[tuple[bytes, int | None, bytes, bytes, bytes]]:
+        """Prefix, end of the directory's period, names, times and stamps; some times may lie outside."""
+        query = f"select d.path, d.period_end, b.names, b.times, b.stamps {_BLOCKS_IN_SPAN}"
+        for path, *rest in self._execute(query, _parameters(window, window)):
+            yield _prefix(path), *rest
+
+    def undated(self) -> int:
+        return int(
+            self._execute("select total(files) from days where day = ?", (UNDATED // DAY,)).fetchone()[0]
+        )
+
+    def time_span(self) -> Window | None:
+        ends = []
+        for pick in (min, max):
+            rows = self._execute(
+                "select times from blocks where id in (select block from days where day ="
+                f" (select {pick.__name__}(day) from days where day > ?))",
+                (UNDATED // DAY,),
+            )
+            ends.append(
+                pick((t for (times,) in rows for t in numbers(times) if t != UNDATED), default=UNDATED)
+            )
+        return Window(*ends) if ends[0] != UNDATED else None
+
+    def changed_since(self, sequence: int, window: Window) -> Iterator[Range]:
+        rows = self._execute(
+            "select d.path, b.first, (select min(first) from blocks where directory = d.id and first > b.first),"
+            f" b.sequence, {_REACHED}, b.names, b.times, b.stamps"
+            " from blocks b join directories d on d.id = b.directory where b.sequence > :sequence",
+            _parameters(window, window) | {"sequence": sequence},
+        )
+        return (Range(_prefix(path), *rest) for path, *rest in rows)
+
+    def lookup(self, prefix: bytes, name: bytes) -> tuple[int, bytes] | None:
+        """One file's derived time and stamp."""
+        row = self._execute(
+            "select names, times, stamps from blocks where directory = (select id from directories where path = ?)"
+            " and first <= ? order by first desc limit 1",
+            (prefix.rstrip(b"/") or b"/", name),
+        ).fetchone()
+        if not row or name not in (names := split_names(row[0])):
+            return None
+        at = names.index(name)
+        return numbers(row[1])[at], row[2][at * STAMP_SIZE : (at + 1) * STAMP_SIZE]
+
+    def has_directory(self, prefix: bytes) -> bool:
+        query = "select 1 from directories where path = ?"
+        return bool(self._execute(query, (prefix.rstrip(b"/") or b"/",)).fetchone())
+
+    def directory_count(self) -> int:
+        return int(self._execute("select count(*) from directories").fetchone()[0])
+
+    def errors(self, window: Window = EVERYTHING) -> list[tuple[bytes, str]]:
+        return self._execute(
+            "select path, error from directories indexed by directories_in_error"
+            " where error is not null and reach_end >= ? and reach_start <= ?",
+            window,
+        ).fetchall()
+
+    def covers(self, window: Window, by_stat: bool) -> bool:
+        """Whether every directory that the window needs has been looked at, and its files dated."""
+        unseen = self._execute(
+            "select 1 from directories indexed by directories_unseen where (stamp is null or active = "
+            f"{NEVER_STATTED}) and error is null and (stamp is null or ?) and reach_end >= ? and reach_start <= ?",
+            (by_stat, *window),
+        )
+        return not unseen.fetchone() and bool(self._execute("select 1 from directories").fetchone())
+
+    def server_clocks(self) -> dict[int, int]:
+        """For each network device the newest ctime seen there: its server's clock is at least that far."""
+        query = "select stamp, max(ctime) from directories where network and stamp is not null group by substr(stamp, 1, 8)"
+        return {DIRECTORY_STAMP.unpack(stamp)[0]: ctime for stamp, ctime in self._execute(query)}

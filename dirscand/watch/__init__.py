@@ -1,0 +1,1 @@
+"""Keeping an index current, and getting an index that is current."""

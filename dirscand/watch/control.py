@@ -1,0 +1,84 @@
+"""Control sockets: a request is one line of JSON, and so is each reply."""
+
+import json
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from dirscand.config.state import share_like_folder
+
+Message = dict[str, Any]
+PATIENCE = 5.0  # a server that is alive says something at least every second
+
+
+class NotListening(Exception):
+    """Nothing serves this socket."""
+
+
+class NotAnswering(Exception):
+    """Something serves this socket, but has gone quiet."""
+
+
+@contextmanager
+def _short_address(path: str) -> Iterator[str]:
+    """A socket's address holds 107 bytes, and a state folder's path may be longer."""
+    folder = os.open(os.path.dirname(path), os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
+    finally:
+        os.close(folder)
+
+
+def ask(path: str, request: Message, on_wait: Callable[[Message], None] | None = None) -> Message:
+    with socket.socket(socket.AF_UNIX) as client:
+        client.settimeout(PATIENCE)
+        try:
+            with _short_address(path) as address:
+                client.connect(address)
+            client.sendall(json.dumps(request).encode() + b"\n")
+            with client.makefile("rb") as replies:
+                for line in replies:
+                    reply: Message = json.loads(line)
+                    if "waiting" not in reply:
+                        return reply
+                    if on_wait:
+                        on_wait(reply)
+        except (TimeoutError, BlockingIOError):
+            raise NotAnswering from None
+        except (FileNotFoundError, ConnectionError):
+            pass
+    raise NotListening
+
+
+class Server:
+    """Answers each request on a thread of its own, with the replies that `handle` yields."""
+
+    def __init__(self, path: str, handle: Callable[[Message], Iterator[Message]]) -> None:
+        self._handle = handle
+        self._socket = socket.socket(socket.AF_UNIX)
+        with _short_address(path) as address:
+            with suppress(FileNotFoundError):
+                os.unlink(address)
+            self._socket.bind(address)
+        share_like_folder(path)
+        self._socket.listen(256)
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self) -> None:
+        with self._socket, suppress(OSError):
+            while True:
+                threading.Thread(target=self._serve, args=self._socket.accept()[:1], daemon=True).start()
+
+    def _serve(self, client: socket.socket) -> None:
+        client.settimeout(PATIENCE)
+        with client, client.makefile("rb") as requests, suppress(OSError, ValueError):
+            if isinstance(request := json.loads(requests.readline(4096)), dict):
+                for reply in self._handle(request):
+                    client.sendall(json.dumps(reply).encode() + b"\n")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)

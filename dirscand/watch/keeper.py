@@ -1,0 +1,141 @@
+"""A thread that owns one index: it takes the writer's lock, serves the socket, and survives faults."""
+
+import logging
+import os
+import socket
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
+from queue import SimpleQueue
+
+from dirscand.config.source import Source
+from dirscand.config.state import Lock, State
+from dirscand.database import is_damage
+from dirscand.dating.window import Window
+from dirscand.errors import DirscandError, reason
+from dirscand.index import schema
+from dirscand.watch import control
+from dirscand.watch.control import Message
+from dirscand.watch.session import Request, Session
+from dirscand.watch.view import KEEPER, lock_path, socket_path
+
+log = logging.getLogger(__name__)
+STALL_SECONDS = 10.0
+_RETRY_SECONDS = 2.0
+
+
+class Keeper:
+    """A `temporary` keeper works for `ingest --follow`, and gives way to a daemon."""
+
+    def __init__(self, source: Source, state: State, *, temporary: bool = False) -> None:
+        self.source = source
+        self._state = state
+        self._temporary = temporary
+        self._path = schema.index_path(state, source.selection)
+        self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._requests: SimpleQueue[Request] = SimpleQueue()
+        self._stopping = threading.Event()
+        self._session: Session | None = None
+        self._damaged = False
+        self._fault: str | None = None
+        self._started_at = time.monotonic()
+        self.tried = threading.Event()  # it is serving, or has found that it cannot yet
+        self.thread = threading.Thread(target=self._run, name=f"keeper {source.name}", daemon=True)
+        self.thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._submit(None)
+
+    def _submit(self, request: Request | None) -> None:
+        self._requests.put(request or Request(Window(0, 0), False, False))
+        os.eventfd_write(self._wake, 1)
+
+    def status(self) -> Message:
+        session = self._session
+        status: Message = session.status() if session else {"starting": True, "as_of": None}
+        return status | {"fault": self._fault or self._stall()}
+
+    def _stall(self) -> str | None:
+        session = self._session
+        quiet = time.monotonic() - (session.progress_at if session else self._started_at)
+        return "the file system does not answer" if quiet > STALL_SECONDS else None
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._started_at = time.monotonic()
+            try:
+                self._keep()
+            except (OSError, sqlite3.Error, DirscandError) as error:
+                self._damaged = is_damage(error)
+                if not self._damaged:
+                    self._fault = f"cannot keep the index: {reason(error)}"
+                    log.error("%s: %s; trying again", self.source.name, self._fault)
+                    self.tried.set()
+                    self._stopping.wait(_RETRY_SECONDS)
+
+    def _keep(self) -> None:
+        self._state.prepare()
+        lock = Lock(lock_path(self._state, self.source))
+        if not lock.acquire(f"{KEEPER} {socket.gethostname()}"):
+            if self._temporary and lock.holder().startswith(KEEPER):
+                self._stopping.set()
+            elif not self._temporary:
+                with suppress(control.NotListening, control.NotAnswering):
+                    control.ask(socket_path(self._state, self.source), {"op": "give way"})
+            self.tried.set()
+            self._stopping.wait(0.1)
+            return
+        with ExitStack() as stack:
+            stack.callback(lock.release)
+            stack.enter_context(closing(control.Server(socket_path(self._state, self.source), self._handle)))
+            stack.callback(self._end_session)
+            self.tried.set()
+            if self._damaged:
+                log.warning("%s: the index is damaged; rebuilding it", self.source.name)
+                schema.discard(self._path)
+                self._damaged = False
+            connection = stack.enter_context(closing(schema.connect(self._path)))
+            before = self._footing()
+            session = Session(self.source, connection, self._state.outputs(), self._wake)
+            self._session = stack.enter_context(closing(session))
+
+            def should_end() -> bool:
+                if session.status()["as_of"] and not session.status()["starting"]:
+                    self._fault = None
+                return self._stopping.is_set() or self._damaged or self._footing() != before
+
+            session.run(self._take_requests, should_end)
+
+    def _footing(self) -> object:
+        """If any of this changes, the session is working on the wrong file or by old rules."""
+        files = (self._path, lock_path(self._state, self.source), socket_path(self._state, self.source))
+        inodes = [os.stat(path).st_ino if os.path.exists(path) else None for path in files]
+        return inodes, [path for path in self._state.outputs() if path.startswith(self.source.root)]
+
+    def _end_session(self) -> None:
+        self._session = None
+        for request in self._take_requests():
+            request.answered.set()
+
+    def _take_requests(self) -> list[Request]:
+        return [self._requests.get() for _ in range(self._requests.qsize())]
+
+    def _handle(self, message: Message) -> Iterator[Message]:
+        if message.get("op") == "give way":
+            if self._temporary:
+                self.stop()
+            yield {}
+            return
+        self._damaged |= bool(message.get("damaged"))
+        request = Request(Window(*message["window"]), message["refresh"], message["full"])
+        self._submit(request)
+        while not request.answered.wait(0.5):
+            if stall := self._stall():
+                yield self.status() | {"exact": False, "fault": stall}
+                return
+            yield {"waiting": self.status().get("visited", 0)}
+        if request.reply is not None:  # else the session ended, and the caller tries again
+            yield request.reply

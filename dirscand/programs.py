@@ -1,0 +1,35 @@
+"""Wait for users' programs."""
+
+import os
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+
+
+def wait_or_kill(process: "subprocess.Popen[bytes]", timeout: float | None) -> int | None:
+    """The exit status of a process group's leader; None if the group had to be killed for its time."""
+    # A timer, because wait() with a time-out polls, which doubles the cost of a short program.
+    timer = threading.Timer(timeout or threading.TIMEOUT_MAX, kill_group, [process])
+    timer.daemon = True
+    timer.start()
+    try:
+        status = process.wait()
+        timed_out = status == -signal.SIGKILL and timer.finished.wait(0.1)
+        return None if timed_out else status
+    finally:
+        timer.cancel()
+        timer.join()
+        kill_group(process)
+
+
+def kill_group(process: "subprocess.Popen[bytes]") -> None:
+    if process.returncode is None:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def describe_exit(status: int | None) -> str:
+    if status is None:
+        return "timed out"
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"

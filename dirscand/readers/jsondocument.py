@@ -1,0 +1,141 @@
+"""JSON documents, streamed: the elements of a large array are never all in memory."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dirscand.config.handlers import Handler
+from dirscand.readers.jsonlines import JsonLines, checked, holds_records, is_value, syntax_error
+from dirscand.readers.records import MAX_RECORD, TOO_DEEP, TOO_LARGE, Bad, Parsed, Unreadable, wrong_encoding
+
+_decode_at = json.JSONDecoder().raw_decode
+_next_token = re.compile(r"[^ \t\r\n,\ufeff]").search
+_NEAR_THE_END = 16  # an error this close to the end of a block may only be a token cut in two
+
+
+def is_document(head: bytes, whole: bool) -> bool:
+    """Whether content that starts with `head` is a document, as opposed to one value a line."""
+    first, _, rest = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
+    first = first.rstrip()
+    if first.startswith(b"["):
+        if not is_value(first):
+            return True
+        # An array alone on its line is a document, which may be written again with more in it.
+        return whole and not rest.strip() and holds_records(json.loads(first.decode("latin-1")))
+    if not first.startswith(b"{") or first.endswith((b"{", b"[")):
+        return first.startswith(b"{")
+    later = [line.rstrip() for line in rest.split(b"\n", 20)[:20] if line.strip()]
+    if not later or (first.endswith(b"}") and later[0].startswith(b"{")) or is_value(first):
+        return False
+    return not any(line.startswith(b"{") and is_value(line) for line in later)
+
+
+class DocumentReader:
+    """Commas are taken as white space between values, so one too many or too few loses nothing."""
+
+    def __init__(self, handler: Handler, blocks: Iterable[bytes], encoding: str) -> None:
+        self._handler = handler
+        self._texts = codecs.iterdecode(blocks, encoding)
+        self._text = ""
+        self._at = 0
+        self._line = 1  # of `_counted`
+        self._counted = 0
+
+    def read(self) -> Iterator[Parsed]:
+        as_item = JsonLines(self._handler).item
+        parsed, size = Parsed([], []), 0
+        lines: list[int] = []
+        try:
+            for value, line, length in self._values():
+                if (item := as_item(value)) is not None:
+                    parsed.items.append(item)
+                    lines.append(line)
+                if (size := size + length) > 2**20:
+                    yield Parsed(parsed.items, lines)
+                    parsed, lines, size = Parsed([], []), [], 0
+        except Unreadable:
+            yield Parsed(parsed.items, lines)
+            raise
+        yield Parsed(parsed.items, lines)
+
+    def _values(self) -> Iterator[tuple[Any, int, int]]:
+        """Each value at the top, or in an array at the top, with its line and its length."""
+        in_array = False
+        while token := self._token():
+            if token == ("]" if in_array else "["):
+                in_array = not in_array
+                self._at += 1
+                continue
+            line = self._line_here()
+            value, length = self._value(line, in_array)
+            yield value, line, length
+        if in_array:
+            raise Unreadable(f"line {self._line_here()}: the file ends before its array is closed")
+
+    def _token(self) -> str:
+        while not (found := _next_token(self._text, self._at)):
+            self._at = len(self._text)
+            if not self._read_more():
+                return ""
+        self._at = found.start()
+        return found[0]
+
+    def _value(self, line: int, in_array: bool) -> tuple[Any, int]:
+        while True:
+            try:
+                value, end = _decode_at(self._text, self._at)
+                if end < len(self._text) or not self._read_more():
+                    text, self._at = self._text[self._at : end], end
+                    return checked(value, text), len(text)
+                continue
+            except RecursionError:
+                problem = TOO_DEEP
+            except ValueError as error:
+                cut = isinstance(error, json.JSONDecodeError) and (
+                    error.pos > len(self._text) - _NEAR_THE_END or error.msg.startswith("Unterminated")
+                )
+                if cut and self._read_more():
+                    continue
+                problem = syntax_error(error)
+            if in_array and self._skip_element():
+                return Bad(problem), 0
+            raise Unreadable(f"line {line}: {problem}")
+
+    def _skip_element(self) -> bool:
+        """Go to the next element after a broken one, if the layout shows where that starts."""
+        margin = self._text[self._text.rfind("\n", 0, self._at) + 1 : self._at]
+        if margin.strip() or "\n" not in self._text[: self._at]:
+            return False
+        closing = r"|\n(?=\]\s*\Z)"
+        following = re.compile(rf"\n{margin}(?=[\[{{])" + closing)
+        while not (found := following.search(self._text, self._at)):
+            if not self._read_more():
+                return False
+        self._at = found.end()
+        return True
+
+    def _line_here(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def _read_more(self) -> bool:
+        """Double what is left to parse, so that a large value is not parsed over and over."""
+        line = self._line_here()
+        if (left := len(self._text) - self._at) > MAX_RECORD:
+            raise Unreadable(f"line {line}: {TOO_LARGE}")
+        more, size = [], 0
+        try:
+            for text in self._texts:
+                more.append(text)
+                if (size := size + len(text)) >= min(left, MAX_RECORD - left):
+                    break
+        except UnicodeError:
+            raise Unreadable(wrong_encoding(self._handler)) from None
+        if more:
+            kept = min(self._at, 200)  # enough to see the margin
+            self._text = "".join([self._text[self._at - kept :], *more])
+            self._at = self._counted = kept
+        return bool(more)

@@ -1,0 +1,143 @@
+"""JSON values as records, and files with one value a line."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from dirscand.readers.records import (
+    MAX_DEPTH,
+    TOO_DEEP,
+    Bad,
+    Item,
+    LineFormat,
+    Parsed,
+    column_names,
+    wrong_encoding,
+)
+
+decode = msgspec.json.Decoder().decode
+encode = msgspec.json.Encoder().encode
+_STANDARD = json.JSONDecoder()
+_SPACE = re.compile(r"[\s\x1e]*")
+_SAFE_LENGTH = 2 * MAX_DEPTH  # a shorter line cannot be nested too deeply
+
+
+def is_value(text: bytes) -> bool:
+    try:
+        json.loads(text.decode("latin-1"))
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (item for outer in level for item in (outer.values() if type(outer) is dict else outer))
+        if not (level := [item for item in inner if type(item) in (dict, list)]):
+            return False
+    return True
+
+
+def checked(value: Any, text: str) -> Any:
+    """A value from the standard decoder, or Bad if no destination could take it."""
+    if text.count("[") + text.count("{") > MAX_DEPTH and type(value) in (dict, list) and too_deep(value):
+        return Bad(TOO_DEEP)
+    if "\\ud" in text or "\\uD" in text:
+        try:
+            encode(value)
+        except UnicodeError:
+            return Bad("text holds half of a UTF-16 surrogate pair")
+    return value
+
+
+def holds_records(value: Any) -> bool:
+    """Whether a value is several records, as opposed to one object or one row."""
+    return type(value) is list and all(type(item) in (dict, list) for item in value)
+
+
+class JsonLines(LineFormat):
+    """The context is the names of the columns, where records are rows."""
+
+    def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
+        try:
+            values = list(map(decode, lines))
+        except (ValueError, RecursionError):
+            pass
+        else:
+            if set(map(type, values)) == {dict} and all(values) and not _any_too_deep(lines, values):
+                return Parsed(values, range(first, first + len(lines)))
+        items: list[Item] = []
+        numbers: list[int] = []
+        for number, line in enumerate(lines, first):
+            for value in self._values(line):
+                for element in value if holds_records(value) else [value]:
+                    if (item := self.item(element)) is not None:
+                        items.append(item)
+                        numbers.append(number)
+        return Parsed(items, numbers)
+
+    def _values(self, line: bytes) -> Iterator[Any]:
+        try:
+            if len(line) <= _SAFE_LENGTH:
+                return iter([decode(line)])
+        except ValueError:
+            pass
+        # The standard decoder also takes NaN, which Python itself writes, and says where an error is.
+        values = []
+        try:
+            text, at = line.decode(), 0
+            while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+                value, end = _STANDARD.raw_decode(text, at)
+                values.append(checked(value, text[at:end]))
+                at = end
+        except UnicodeDecodeError:
+            return iter([Bad(wrong_encoding(self.handler))])
+        except RecursionError:
+            return iter([Bad(TOO_DEEP)])
+        except ValueError as error:
+            whole = [value for value in values if type(value) is dict]
+            return iter([*whole, Bad(syntax_error(error))])
+        return iter(values)
+
+    def item(self, value: Any) -> Item | None:
+        """One value as a record; None for a header and for `{}`."""
+        if type(value) in (dict, Bad):
+            return value or None
+        if type(value) is not list:
+            return Bad("not a JSON object or array")
+        if not value:
+            return None
+        wanted = self.handler.field_names
+        if self.context is None:
+            all_text = all(type(cell) is str for cell in value)
+            if self.handler.header_record and all_text:
+                names = column_names(value, wanted)
+                if not wanted or set(names) & set(wanted):
+                    self.context = names
+                    return None
+            if not wanted:
+                return Bad("a row without a header above it; set field_names")
+            self.context = list(wanted)
+        if len(value) > len(self.context) and not wanted:
+            return Bad(f"{len(value)} values under a header of {len(self.context)}")
+        return dict.fromkeys(self.context) | dict(zip(self.context, value))
+
+    def is_complete(self, line: bytes) -> bool:
+        return line.rstrip().endswith((b"}", b"]")) and is_value(line)
+
+
+def syntax_error(error: ValueError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+    return "a number has too many digits"
+
+
+def _any_too_deep(lines: list[bytes], values: list[Any]) -> bool:
+    return max(map(len, lines)) > _SAFE_LENGTH and any(
+        line.count(b"[") + line.count(b"{") > MAX_DEPTH and too_deep(value)
+        for line, value in zip(lines, values)
+    )

@@ -1,0 +1,86 @@
+"""How far a file has been read, with a fingerprint by which to know that content again."""
+
+from collections.abc import Iterable
+from typing import Any
+from zlib import crc32
+
+from msgspec import Struct
+from xxhash import xxh3_128_digest
+
+SAMPLE = 64 * 1024
+HEADS = (16, 128, 1024, 8192)
+_TRAIL = 16
+
+
+class Position(Struct, frozen=True, array_like=True, gc=False):
+    """Stored in ledgers: add new fields at the end, with defaults."""
+
+    offset: int = 0  # bytes of content; if `by_count`, of the records as JSON
+    count: int = 0  # records before the offset, bad ones included
+    lines: int = 0
+    by_count: bool = False
+    context: Any = None  # the format's own, such as a header
+    tail: int = 0  # bytes after the offset that were delivered without their separator
+    checksum: int = 0  # of all bytes before the offset
+    sample: bytes = b""  # of the first and the last 64 KiB before the offset, and of the tail
+    heads: tuple[int, ...] = ()  # checksums of the first few bytes, to tell files apart cheaply
+    trail: tuple[tuple[int, int], ...] = ()  # offsets and checksums at which earlier reads ended
+
+    @property
+    def extent(self) -> int:
+        return self.offset + self.tail
+
+
+START = Position()
+
+
+def heads_of(start: bytes) -> tuple[int, ...]:
+    return tuple([crc32(start[:size]) for size in HEADS if size <= len(start)])
+
+
+class Fingerprint:
+    """Follows the bytes as they are read."""
+
+    __slots__ = ("checksum", "first", "last", "offset")
+
+    def __init__(self, offset: int = 0, checksum: int = 0, first: bytes = b"", last: bytes = b"") -> None:
+        self.offset, self.checksum, self.first, self.last = offset, checksum, first, last
+
+    @classmethod
+    def of(cls, blocks: Iterable[bytes]) -> "Fingerprint":
+        fingerprint = cls()
+        for block in blocks:
+            fingerprint.add(block)
+        return fingerprint
+
+    def add(self, data: bytes) -> None:
+        self.offset += len(data)
+        self.checksum = crc32(data, self.checksum)
+        if len(self.first) < SAMPLE:
+            self.first += data[: SAMPLE - len(self.first)]
+        self.last = data[-SAMPLE:] if len(data) >= SAMPLE else (self.last + data)[-SAMPLE:]
+
+    def sample(self, tail: bytes) -> bytes:
+        return xxh3_128_digest((self.first if self.offset > SAMPLE else b"") + self.last + tail)
+
+    def agrees_with(self, position: Position, tail: bytes) -> bool:
+        own = (self.offset, self.checksum, self.sample(tail))
+        return own == (position.offset, position.checksum, position.sample)
+
+    def position(
+        self, start: Position, count: int, lines: int, context: Any, tail: bytes = b"", by_count: bool = False
+    ) -> Position:
+        """The position here, for a read that began at `start`."""
+        trail = (*start.trail[1 - _TRAIL :], (start.offset, start.checksum)) if start.offset else ()
+        return Position(
+            self.offset,
+            count,
+            lines,
+            by_count,
+            context,
+            len(tail),
+            self.checksum,
+            self.sample(tail),
+            heads_of(self.first),
+            trail,
+        )

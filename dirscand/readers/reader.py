@@ -1,0 +1,92 @@
+"""A handler made ready for use: its format, and what is done to each record after parsing."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from dirscand.config.handlers import BUILT_IN, PLUGIN_GROUP, Handler
+from dirscand.errors import ConfigError
+from dirscand.readers.coercion import CONVERTERS
+from dirscand.readers.jsonlines import JsonLines
+from dirscand.readers.records import Bad, Item, LineFormat, Record
+
+DEFAULT_HANDLERS = (
+    Handler("jsonfile", extension=(".json", ".jsonl", ".ndjson")),
+    Handler("csvfile", extension=(".csv", ".tsv", ".psv")),
+    Handler("textfile", extension=(".log", ".txt", ".out", ".err")),
+)
+
+
+def choose_handler(handlers: Sequence[Handler], *names: bytes) -> int | None:
+    """Which handler takes a file known by these names. One without an extension takes the rest."""
+    for name in names:
+        lowered = os.fsdecode(name).lower()
+        for number, handler in enumerate(handlers):
+            if lowered.endswith(handler.extension):
+                return number
+    return next((number for number, handler in enumerate(handlers) if not handler.extension), None)
+
+
+class Reader:
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+        self.plugin = None if handler.type in BUILT_IN else _load_plugin(handler)
+        self.line_format = _line_format(handler)
+        self._steps: list[Callable[[Record], Item]] = []
+        if handler.types:
+            self._types = {name: (kind, CONVERTERS[kind]) for name, kind in handler.types}
+            self._steps.append(self._typed)
+        if handler.record_schema_path:
+            from dirscand.readers.schema import Schema
+
+            self._steps.append(Schema(handler.record_schema_path, handler.type == "csvfile").check)
+        if handler.field_names and not handler.record_passthrough:
+            names = handler.field_names
+            self._steps.append(lambda record: dict(zip(names, map(record.get, names))))
+
+    def shape(self, items: list[Any]) -> list[Any]:
+        for step in self._steps:
+            items = [item if type(item) is Bad else step(item) for item in items]
+        return items
+
+    def _typed(self, record: Record) -> Item:
+        if None in self._types:
+            return dict(zip(record, map(self._types[None][1], record.values())))
+        typed = dict(record)
+        for name, (kind, convert) in self._types.items():
+            if name and (value := record.get(name)) is not None:
+                try:
+                    typed[name] = None if value == "" and kind != "string" else convert(value)
+                except ValueError:
+                    hint = "; write numbers as 1234.5" if re.search(r"\d[, ']\d", str(value)) else ""
+                    return Bad(f"{name} is not of type {kind}{hint}")
+        return typed
+
+
+def _line_format(handler: Handler) -> Callable[[Any], LineFormat]:
+    if handler.type == "csvfile":
+        from dirscand.readers.csvfile import CsvLines
+
+        return partial(CsvLines, handler)
+    if handler.type == "webserverlog":
+        from dirscand.readers.weblog import WebLog
+
+        shared = WebLog(handler)
+        return lambda context: shared
+    return partial(JsonLines if handler.type == "jsonfile" else LineFormat, handler)
+
+
+def _load_plugin(handler: Handler) -> Callable[[Any], Any]:
+    from importlib.metadata import entry_points
+
+    try:
+        read = entry_points(group=PLUGIN_GROUP)[handler.type].load()
+    except Exception as error:
+        raise ConfigError(f"the reader plug-in {handler.type!r} cannot be loaded: {error!r}") from None
+    return lambda stream: read(stream, json.loads(handler.plugin_options))
+
+
+reader_for = lru_cache(maxsize=64)(Reader)

@@ -1,0 +1,138 @@
+"""Apache and nginx access logs, under XDMoD's field names."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import apachelogs
+
+from dirscand.config.handlers import Handler
+from dirscand.errors import ConfigError, import_extra, reason
+from dirscand.readers.records import Bad, Item, LineFormat, Parsed, Record
+
+_FIELDS = {
+    **{"h": "host", "l": "logname", "u": "user", "a": "remoteIp", "A": "localIp", "p": "port"},
+    **{"m": "requestMethod", "U": "URL", "H": "requestProtocol", "q": "query", "s": "status"},
+    **{"b": "responseBytes", "B": "responseBytes", "O": "sentBytes", "I": "receivedBytes"},
+    **{"v": "serverName", "V": "canonicalServerName", "D": "timeServeRequest", "T": "requestTime"},
+}
+_AGENT_PARTS = {
+    "user_agent": ("ua_", ("family", "major", "minor", "patch")),
+    "os": ("ua_os_", ("family", "major", "minor", "patch")),
+    "device": ("ua_device_", ("family", "brand", "model")),
+}
+_PLACE = ("geo_city_name", "geo_subdivision", "geo_country")
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+
+
+@lru_cache(maxsize=256)
+def _field_name(directive: str) -> str:
+    if header := re.fullmatch(r"%.*\{(.*)\}i", directive):
+        return "Header" + header[1].replace("-", "")
+    return directive if "{" in directive else _FIELDS.get(directive[-1], directive)
+
+
+@lru_cache(maxsize=4096)
+def _time_fields(moment: datetime, _offset: object) -> Record:
+    written = moment.strftime(f"%d/{_MONTHS[moment.month - 1]}/%Y:%H:%M:%S %z")  # %b follows the locale
+    return {"stamp": int(moment.timestamp()), "time": written}
+
+
+def _agent_lookup(handler: Handler) -> Callable[[str], Record] | None:
+    try:
+        parse = import_extra("ua_parser", "web").parse
+    except ConfigError:
+        if any(name.startswith("ua_") for name in handler.field_names):
+            raise
+        return None
+
+    @lru_cache(maxsize=10_000)
+    def lookup(agent: str) -> Record:
+        result = parse(agent[:1000]).with_defaults()
+        return {
+            prefix + name: getattr(getattr(result, part), name)
+            for part, (prefix, names) in _AGENT_PARTS.items()
+            for name in names
+        }
+
+    wanted = not handler.field_names or any(name.startswith("ua_") for name in handler.field_names)
+    return lookup if wanted else None
+
+
+def _place_lookup(handler: Handler) -> Callable[[str], Record]:
+    unplaced = dict.fromkeys(_PLACE, "NA")
+    if not handler.geoip_file:
+        return lambda host: unplaced
+    reader, errors = import_extra("geoip2.database", "web").Reader, import_extra("geoip2.errors", "web")
+    try:
+        database = reader(handler.geoip_file)
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConfigError(f"geoip_file: {handler.geoip_file}: {reason(error)}") from None
+    if "City" not in database.metadata().database_type:
+        raise ConfigError(f"geoip_file: {handler.geoip_file} is not a City database")
+
+    @lru_cache(maxsize=10_000)
+    def lookup(host: str) -> Record:
+        try:
+            found = database.city(host)
+        except errors.AddressNotFoundError:
+            return dict.fromkeys(_PLACE, "unknown")
+        except ValueError:  # a name, not an address
+            return unplaced
+        return dict(
+            zip(_PLACE, (found.city.name, found.subdivisions.most_specific.iso_code, found.country.iso_code))
+        )
+
+    return lookup
+
+
+class WebLog(LineFormat):
+    """Has no context, so one serves all files."""
+
+    def __init__(self, handler: Handler) -> None:
+        super().__init__(handler)
+        formats = [handler.log_format] if handler.log_format else [apachelogs.COMBINED, apachelogs.COMMON]
+        try:
+            self._parsers = [
+                apachelogs.LogParser(text, encoding="utf-8", errors="backslashreplace") for text in formats
+            ]
+        except apachelogs.Error as error:
+            raise ConfigError(f"log_format: {error}") from None
+        self._agent = _agent_lookup(handler)
+        self._place = _place_lookup(handler)
+
+    def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
+        # Apache escapes what is not ASCII and apachelogs expects that; other servers do not.
+        filled = {
+            number: line if line.isascii() else line.decode("ascii", "backslashreplace").encode()
+            for number, line in enumerate(lines, first)
+            if line.strip()
+        }
+        return Parsed(super().parse(list(filled.values()), first, final).items, list(filled))
+
+    def record(self, line: str) -> Item:
+        for parser in self._parsers:
+            try:
+                return self._fields(parser.parse(line))
+            except ValueError:
+                continue
+        return Bad("does not fit log_format")
+
+    def _fields(self, entry: Any) -> Record:
+        record: Record = {}
+        for directive, value in entry.directives.items():
+            if directive == "%t":
+                record |= _time_fields(value, value.utcoffset()) if value else {"stamp": None, "time": "-"}
+                continue
+            text = "-" if value is None else str(value)
+            if directive[-1] != "r":
+                record[_field_name(directive)] = text
+            elif request := re.fullmatch(r"(\S+) (.*) (\S+/\S+)", text, re.S):
+                record["requestMethod"], record["URL"], record["requestProtocol"] = request.groups()
+            else:  # whatever a port scanner sent
+                record |= {"requestMethod": None, "URL": text, "requestProtocol": None}
+        if self._agent and "HeaderUserAgent" in record:
+            record |= self._agent(record["HeaderUserAgent"])
+        return record | self._place(record["host"]) if "host" in record else record

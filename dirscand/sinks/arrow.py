@@ -1,0 +1,51 @@
+"""Records as Arrow tables."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+from dirscand.errors import import_extra
+from dirscand.sinks.base import Run
+from dirscand.sinks.columns import as_text, column_of, narrow_groups, wider
+
+pa = import_extra("pyarrow", "parquet")
+_TYPES = {"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.int64(), "float": pa.float64()}
+
+Kinded = tuple[Any, dict[str, str]]  # a table, and the kind of each of its columns
+
+
+def to_tables(runs: list[Run]) -> list[Kinded]:
+    records = list(chain.from_iterable(run.records for run in runs))
+    tables = []
+    for part, fields in narrow_groups(records):
+        group = records[part]
+        columns = [column_of(field, group) for field in fields]
+        arrays = [
+            pa.array(
+                column.values if column.kind in _TYPES else as_text(column),
+                _TYPES.get(column.kind, pa.string()),
+            )
+            for column in columns
+        ]
+        tables.append((pa.table(arrays, names=fields), {column.field: column.kind for column in columns}))
+    return tables
+
+
+def widen(kinds: dict[str, str], more: Mapping[str, str]) -> None:
+    for field, kind in more.items():
+        kinds[field] = wider(kinds.get(field, "null"), kind)
+
+
+def schema_of(kinds: Mapping[str, str]) -> Any:
+    return pa.schema([(field, _TYPES.get(kind, pa.string())) for field, kind in kinds.items()])
+
+
+def joined(tables: Iterable[Any], schema: Any) -> Any:
+    """One table with this schema, which must be at least as wide as each of theirs."""
+    fitted = []
+    for table in tables:
+        own = dict(zip(table.column_names, table.columns))
+        columns = [own.get(field.name, pa.nulls(len(table))) for field in schema]
+        cast = [c if c.type == field.type else c.cast(field.type) for c, field in zip(columns, schema)]
+        fitted.append(pa.table(cast, schema=schema))
+    return pa.concat_tables(fitted) if fitted else schema.empty_table()

@@ -1,0 +1,75 @@
+"""Records as columns, each of a kind that holds all of its values without loss."""
+
+from collections.abc import Iterator
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import msgspec
+
+MAX_COLUMNS = 1000
+_EXACT_IN_FLOAT = 2**53
+_KINDS = {
+    bool: "bool",
+    int: "int",
+    float: "float",
+    str: "text",
+    dict: "json",
+    list: "json",
+    type(None): "null",
+}
+_encoder = msgspec.json.Encoder()
+
+
+class Column(NamedTuple):
+    field: str
+    kind: str  # null, bool, int, long (an int that a float would round), float, json or text
+    values: list[Any]
+    types: set[type]
+
+
+def wider(one: str, other: str) -> str:
+    kinds = {one, other} - {"null"}
+    if len(kinds) < 2:
+        return kinds.pop() if kinds else "null"
+    return "float" if kinds == {"int", "float"} else "long" if kinds == {"int", "long"} else "text"
+
+
+def narrow_groups(records: list[dict[str, Any]], start: int = 0) -> Iterator[tuple[slice, list[str]]]:
+    """Slices of the records, with their fields. Records with few fields in common are split up."""
+    fields = list(dict.fromkeys(chain.from_iterable(records)))
+    if len(records) > 1 and len(fields) > 64 and len(fields) > min(MAX_COLUMNS, 16 * max(map(len, records))):
+        half = len(records) // 2
+        yield from narrow_groups(records[:half], start)
+        yield from narrow_groups(records[half:], start + half)
+    elif records:
+        yield slice(start, start + len(records)), fields
+
+
+def column_of(field: str, records: list[dict[str, Any]]) -> Column:
+    values = list(map(dict.get, records, repeat(field)))
+    types = set(map(type, values))
+    kind = "null"
+    for found in types:
+        kind = wider(kind, _integer_kind(values, types) if found is int else _KINDS[found])
+    return Column(field, kind, values, types)
+
+
+def _integer_kind(values: list[Any], types: set[type]) -> str:
+    integers = values if len(types) == 1 else [value for value in values if type(value) is int]
+    low, high = min(integers), max(integers)
+    if low < -(2**63) or high >= 2**63:
+        return "text"
+    return "int" if max(high, -low) <= _EXACT_IN_FLOAT else "long"
+
+
+def as_text(column: Column) -> list[Any]:
+    """Text stays as it is, and so do nulls; all else is written as JSON."""
+    if column.types <= {str, type(None)}:
+        return column.values
+    if column.types.isdisjoint((str, type(None))):
+        return _encoder.encode_lines(column.values).decode().split("\n")[:-1]
+    return [value if value is None or type(value) is str else json_text(value) for value in column.values]
+
+
+def json_text(value: Any) -> str:
+    return _encoder.encode(value).decode()

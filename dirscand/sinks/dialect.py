@@ -1,0 +1,78 @@
+"""What differs between databases. The logic that they share is in sql.py and tables.py."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from dirscand.sinks.columns import MAX_COLUMNS, Column
+from dirscand.sinks.rows import from_tab_separated
+
+
+class Dialect(ABC):
+    """A connection on which each statement commits by itself, unless `begin` came before."""
+
+    connection: Any
+    errors: type[Exception]  # all of the driver's
+    encode: Callable[[list[Column]], Any]
+    types: ClassVar[dict[str, str]]  # for each kind of column; also "key", for text in an index
+    placeholder = "%s"
+    begin = "begin"
+    for_update = " for update"
+    table_options = ""
+    max_columns = MAX_COLUMNS
+    max_name_bytes = 60
+    reserved_columns: tuple[str, ...] = ()
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def quote_table(self, name: str) -> str:
+        return self.quote(name)
+
+    def bind(self, sql: str) -> str:
+        """In our statements \\0 stands for a parameter, as it can be part of no name."""
+        return (sql.replace("%", "%%") if self.placeholder == "%s" else sql).replace("\0", self.placeholder)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        cursor = self.connection.cursor()
+        cursor.execute(self.bind(sql), parameters)
+        return list(cursor.fetchall()) if cursor.description else []
+
+    @abstractmethod
+    def columns(self, table: str) -> list[str]:
+        """No columns if there is no such table."""
+
+    @abstractmethod
+    def indexes(self, table: str) -> list[tuple[list[str], bool]]:
+        """Each index's columns, and whether it is unique."""
+
+    def add_index(self, table: str, name: str, columns: Sequence[str], unique: bool) -> None:
+        listed = ", ".join(map(self.quote, columns))
+        self.execute(
+            f"create {'unique ' * unique}index {self.quote(name)} on {self.quote_table(table)} ({listed})"
+        )
+
+    @abstractmethod
+    def widen(self, table: str, column: str, new_type: str) -> None: ...
+
+    def lock_definitions(self) -> None:
+        """Keep other consumers from changing tables until `unlock_definitions`."""
+        self.execute(self.begin)
+
+    def unlock_definitions(self) -> None:
+        self.execute("commit")
+
+    @abstractmethod
+    def load(self, table: str, columns: Sequence[str], data: Any) -> bool:
+        """Insert by the bulk path. False: that cannot be relied on here, and must be rolled back."""
+
+    def rows(self, data: Any, width: int) -> list[list[Any]]:
+        return from_tab_separated(data)
+
+    def on_conflict(self, key: Sequence[str], others: Sequence[str]) -> str:
+        changes = ", ".join(f"{name} = excluded.{name}" for name in map(self.quote, others or key))
+        return f" on conflict ({', '.join(map(self.quote, key))}) do update set {changes}"
+
+    @abstractmethod
+    def refusal(self, error: Exception) -> str | None:
+        """Why a row was refused, without its values; None if the error is not about a row."""

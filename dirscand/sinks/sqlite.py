@@ -1,0 +1,72 @@
+"""SQLite as a destination."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from dirscand.database import journal_mode
+from dirscand.errors import DirscandError
+from dirscand.sinks.dialect import Dialect
+from dirscand.sinks.rows import flat_values
+
+_PARAMETERS = 999  # in one statement; many rows at once go in twice as fast as one at a time
+
+
+class Sqlite(Dialect):
+    errors = sqlite3.Error
+    encode = staticmethod(flat_values)
+    # No declared types: with one, SQLite would turn "007" into 7, or 7 into "7".
+    types: ClassVar = dict.fromkeys(("null", "bool", "int", "long", "float", "json", "text", "key"), "")
+    placeholder = "?"
+    begin = "begin immediate"
+    for_update = ""
+    max_columns = _PARAMETERS
+    max_name_bytes = 1000
+
+    def __init__(self, path: str) -> None:
+        new = not os.path.exists(path)
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            self.connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+            self.connection.execute("pragma synchronous = full")
+            if new:  # so that those who read it do not hold up the load
+                self.connection.execute("pragma page_size = 16384")
+                self.connection.execute(f"pragma journal_mode = {journal_mode(path)}")
+        except sqlite3.Error as error:
+            raise DirscandError(f"{path}: {error}") from None
+
+    def _table(self, name: str) -> Any:
+        from sqlite_utils import Database  # slow to load, and not needed when nothing is owed
+
+        return Database(self.connection, execute_plugins=False, recursive_triggers=False).table(name)
+
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.execute("select name from pragma_table_info(\0)", [table])]
+
+    def indexes(self, table: str) -> list[tuple[list[str], bool]]:
+        found = self._table(table)
+        primary = [] if found.use_rowid else [(found.pks, True)]
+        return primary + [(index.columns, bool(index.unique)) for index in found.indexes if not index.partial]
+
+    def add_index(self, table: str, name: str, columns: Sequence[str], unique: bool) -> None:
+        self._table(table).create_index(columns, name, unique=unique)
+
+    def widen(self, table: str, column: str, new_type: str) -> None:
+        """Never needed: all kinds have the same type."""
+
+    def load(self, table: str, columns: Sequence[str], data: list[Any]) -> bool:
+        head = f"insert into {self.quote(table)} ({', '.join(map(self.quote, columns))}) values "
+        row = f"({','.join('?' * len(columns))})"
+        step = _PARAMETERS // len(columns) * len(columns)
+        whole = len(data) - len(data) % step
+        many = head + ",".join([row] * (step // len(columns)))
+        self.connection.executemany(many, (data[at : at + step] for at in range(0, whole, step)))
+        self.connection.executemany(head + row, self.rows(data[whole:], len(columns)))
+        return True
+
+    def rows(self, data: list[Any], width: int) -> list[list[Any]]:
+        return [data[at : at + width] for at in range(0, len(data), width)]
+
+    def refusal(self, error: Exception) -> str | None:
+        return str(error) if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) else None

@@ -1,7 +1,8 @@
 """A whole configuration. Sources and consumers are checked only when they are used."""
 
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +46,9 @@ class Configuration:
         defines: Mapping[str, str] | None = None,
         state_dir: str | None = None,
         schema_dir: str | None = None,
+        patient: bool = True,
     ) -> None:
+        self._patient = patient
         self.path = path or default_config()
         self._defines = dict(defines or {})
         self._schema_dir = schema_dir and os.path.abspath(schema_dir)
@@ -116,6 +119,18 @@ class Configuration:
 
         return self._build("", {}, {"path": PurePath(spec)} | flags)
 
+    def sources(self, specs: Iterable[str], flags: Options) -> list[Source]:
+        """Reports the problems of all of them at once."""
+        found, problems = [], []
+        for spec in specs:
+            try:
+                found.append(self.source(spec, flags))
+            except ConfigError as error:
+                problems.append(str(error))
+        if problems:
+            raise ConfigError("\n".join(problems))
+        return found
+
     def _build(self, where: str, table: Any, flags: Options) -> Source:
         window = {name: str(flags[key]) for key, name in WINDOW_VARIABLES.items() if key in flags}
         variables = {**self._checker.variables, **{k: v for k, v in window.items() if "${" not in v}}
@@ -126,7 +141,17 @@ class Configuration:
         options = {key: self._top[key] for key in SHARED_CHECKS if key in self._top}
         options |= checker.table(table, where, SOURCE_CHECKS)
         options |= _from_here(checker).table(flags, "", SOURCE_CHECKS)
-        return build_source(options, where, checker)
+        return build_source(options, where, checker, self._resolve)
+
+    def _resolve(self, path: str) -> str:
+        """The path without links. A hung mount must not keep the index from answering."""
+        resolved = [path]
+        thread = threading.Thread(target=lambda: resolved.append(os.path.realpath(path)), daemon=True)
+        thread.start()
+        thread.join(2)
+        if thread.is_alive() and self._patient and os.fsencode(path) not in self.state.listed("roots"):
+            thread.join()  # a guess could give the source another ledger
+        return resolved[-1]
 
     def consumer(
         self, spec: str | None, name: str | None, source_flags: Options, flags: Options

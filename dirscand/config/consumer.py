@@ -44,7 +44,7 @@ class Destination:
 class Consumer:
     source: Source
     given_name: str | None = None
-    to: Destination = Destination("stdout")  # noqa: RUF009 (it is frozen)
+    to: Destination = Destination("stdout")
     exec: tuple[str, ...] = ()
     files: bool = False
     given_table: str | None = None
@@ -54,6 +54,7 @@ class Consumer:
     timeout: float | None = None
     roll_size: int = 128 * 2**20
     roll_age: float = 60.0
+    in_daemon: bool = True
 
     @property
     def table(self) -> str:
@@ -117,6 +118,7 @@ CONSUMER_CHECKS: dict[str, Check] = {
     "timeout": checks.interval,
     "roll_size": checks.integer(1, 2**40),
     "roll_age": checks.duration,
+    "in_daemon": checks.boolean,
 }
 
 

@@ -139,7 +139,7 @@ def check_handler(value: Any, where: str, checker: Checker) -> Handler:
     if not isinstance(kind, str):
         raise ValueError(f"needs a type: one of {', '.join(BUILT_IN)}")
     if kind.lower() in BUILT_IN:
-        handler = Handler(**checker.table(raw, where, HANDLER_CHECKS) | {"type": kind.lower()})
+        handler = Handler(**checker.table({**raw, "type": kind.lower()}, where, HANDLER_CHECKS))
         if handler.type == "csvfile" and not handler.header_record and not handler.field_names:
             raise ValueError("header_record = false needs field_names")
         return handler

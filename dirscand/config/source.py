@@ -2,9 +2,8 @@
 
 import os
 import re
-import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, date, tzinfo
 from typing import Any
@@ -17,17 +16,12 @@ from dirscand.dating.layout import Layout
 from dirscand.dating.patterns import compiled
 from dirscand.dating.window import DAY, EARLIEST, EVERYTHING, LATEST, Window
 from dirscand.dating.zones import zone_named
-from dirscand.errors import ConfigError, DirscandError, reason
+from dirscand.errors import ConfigError, reason
 
-_RESOLVE_SECONDS = 10.0
 WINDOW_VARIABLES = {
     "last_modified_start": "LAST_MODIFIED_START_DATE",
     "last_modified_end": "LAST_MODIFIED_END_DATE",
 }
-
-
-class UnreachableRoot(DirscandError):
-    """The root's file system did not answer in time."""
 
 
 @dataclass(frozen=True)
@@ -183,7 +177,9 @@ SOURCE_CHECKS: dict[str, Check] = {
 }
 
 
-def build_source(options: Mapping[str, Any], where: str, checker: Checker) -> Source:
+def build_source(
+    options: Mapping[str, Any], where: str, checker: Checker, resolve: Callable[[str], str]
+) -> Source:
     """Make a source of options that passed SOURCE_CHECKS, or raise every problem found so far."""
     found = dict(options)
     prefix = f"{where}." if where else ""
@@ -203,7 +199,7 @@ def build_source(options: Mapping[str, Any], where: str, checker: Checker) -> So
 
     if "handler" in found:
         found["handlers"] = (*found.get("handlers", ()), found["handler"])
-    found["root"] = os.fsencode(_resolved(found["path"]))
+    found["root"] = os.fsencode(resolve(found["path"]))
     found.setdefault("name", os.path.basename(found["path"]) or "root")
     found["selection"] = Selection(**_fields_of(Selection, found))
     source = Source(**_fields_of(Source, found))
@@ -213,14 +209,3 @@ def build_source(options: Mapping[str, Any], where: str, checker: Checker) -> So
 
 def _fields_of(kind: type, found: Mapping[str, Any]) -> dict[str, Any]:
     return {field.name: found[field.name] for field in fields(kind) if field.name in found}
-
-
-def _resolved(path: str) -> str:
-    """The path without links. A hung mount must not stop `status` or the daemon's other sources."""
-    resolved: list[str] = []
-    thread = threading.Thread(target=lambda: resolved.append(os.path.realpath(path)), daemon=True)
-    thread.start()
-    thread.join(_RESOLVE_SECONDS)
-    if not resolved:
-        raise UnreachableRoot(f"{path} does not answer", "is its mount hung?")
-    return resolved[0]

@@ -66,19 +66,22 @@ class State:
         os.chmod(path, mode)
         return True
 
+    def listed(self, name: str) -> list[bytes]:
+        """A list of paths: "roots" that were indexed, or "outputs" that were written to."""
+        try:
+            with open(self.path("ledger", name), "rb") as file:
+                return file.read().split(b"\0")[:-1]
+        except FileNotFoundError:
+            return []
+
+    def add_to_list(self, name: str, path: bytes) -> None:
+        if path not in self.listed(name):
+            with open(open_shared(self.path("ledger", name), os.O_APPEND), "wb") as file:
+                file.write(path + b"\0")
+
     def outputs(self) -> tuple[bytes, ...]:
         """Paths that dirscand itself writes to, which no index may hold."""
-        try:
-            with open(self.path("ledger", "outputs"), "rb") as file:
-                listed = file.read().split(b"\0")[:-1]
-        except FileNotFoundError:
-            listed = []
-        return (*(os.fsencode(os.path.join(self.folder, part)) for part in _PARTS), *listed)
-
-    def add_output(self, path: str) -> None:
-        if os.fsencode(path) not in self.outputs():
-            with open(open_shared(self.path("ledger", "outputs"), os.O_APPEND), "wb") as file:
-                file.write(os.fsencode(path) + b"\0")
+        return (*(os.fsencode(os.path.join(self.folder, part)) for part in _PARTS), *self.listed("outputs"))
 
 
 def _give_to_owner(path: str | int, folder: os.stat_result) -> None:

@@ -77,6 +77,8 @@ class Crawler:
         if not self.writer.directories.load([ROOT]):
             network = os.path.exists(root) and is_network(os.stat(root).st_dev)
             self.writer.directories.add_root(Subdirectory(root, False, reach, period), network)
+            self.writer.meta.set("name", os.fsencode(self._source.name))
+            self.writer.meta.set("root", root)
         if self.writer.meta.get("outputs", b"") != (listed := b"\0".join(self._outputs)):
             self.writer.meta.set("outputs", listed)
             for output in self._outputs:
@@ -260,9 +262,9 @@ class Crawler:
     def _failed(self, work: Pass, directory: Directory, failure: Failure) -> None:
         self._reconciler.failure(directory, failure)
         # Only its parent can say that it is gone. Asking once per failure keeps this from looping.
-        if failure.missing and directory.error != failure.reason:
-            if parent := self.writer.directories.parent(directory.id):
-                work.look_at(parent, [os.path.basename(directory.path)], 1, outside=True)
+        parent = self.writer.directories.parent(directory.id)
+        if parent and failure.missing and directory.error != failure.reason:
+            work.look_at(parent, [os.path.basename(directory.path)], 1, outside=True)
 
     def _looked_at_names(
         self, work: Pass, directory: Directory, names: list[bytes], outside: bool, listing: Listing

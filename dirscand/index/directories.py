@@ -80,7 +80,8 @@ class Directories:
 
     def add_root(self, root: Subdirectory, network: bool) -> None:
         self._execute(
-            "insert or ignore into directories (id, path, link, network, reach_start, reach_end, period_start,"
+            "insert or ignore into directories (id, path, link, network, reach_start, reach_end,"
+            " period_start,"
             " period_end, active, listed, trusted) values (?, ?, 0, ?, ?, ?, ?, ?, 0, 0, 0)",
             (ROOT, root.path, network, *root.reach, *(root.period or (None, None))),
         )

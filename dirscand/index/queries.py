@@ -2,14 +2,14 @@
 
 import sqlite3
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dirscand.database import Meta, transaction
 from dirscand.dating.window import DAY, EVERYTHING, UNDATED, Window
-from dirscand.index.blocks import NEVER_STATTED, STAMP_SIZE, numbers, split_names
+from dirscand.index.blocks import NEVER_STATTED, STAMP_SIZE, numbers, split_names, split_stamps
 from dirscand.index.directories import DIRECTORY_STAMP
 
-Entry = tuple[int, bytes, int]  # derived time, path, and size or -1
+Found = tuple[int, bytes, Any]  # derived time, path, and either the stamp or the size (-1 if unknown)
 _SORTED_AT_ONCE = 100_000
 # A file counts only if the window also reaches its directory.
 _REACHED = (
@@ -55,27 +55,40 @@ class Index:
     def sequence(self) -> int:
         return int(self.meta.get("sequence", 0))
 
-    def files(self, window: Window) -> Iterator[list[Entry]]:
+    def files(self, window: Window, *, with_stamps: bool = False) -> Iterator[list[Found]]:
         """The files in a window, oldest first and then by path, a bounded list at a time."""
+        query = f"select d.path, b.oldest, b.newest, b.times, b.names, b.stamps {_BLOCKS_IN_SPAN}"
         with transaction(self.connection, "deferred"):
             for span in self._spans(window):
                 start, end = span
-                found: list[Entry] = []
-                query = f"select d.path, b.oldest, b.newest, b.times, b.names, b.stamps {_BLOCKS_IN_SPAN}"
+                found: list[Found] = []
                 for path, oldest, newest, times, names, stamps in self._execute(
                     query, _parameters(window, span)
                 ):
-                    prefix, sizes = _prefix(path), numbers(stamps)[::4]
+                    prefix = _prefix(path)
+                    extras = split_stamps(stamps) if with_stamps else numbers(stamps)[::4]
                     if start <= oldest and newest <= end:
                         paths = (prefix + names.replace(b"\0", b"\0" + prefix)).split(b"\0")
-                        found += zip(numbers(times), paths, sizes)
+                        found += zip(numbers(times), paths, extras)
                     else:
-                        rows = zip(numbers(times), split_names(names), sizes)
+                        rows = zip(numbers(times), split_names(names), extras)
                         found += [
-                            (time, prefix + name, size) for time, name, size in rows if start <= time <= end
+                            (time, prefix + name, extra) for time, name, extra in rows if start <= time <= end
                         ]
                 found.sort()
                 yield found
+
+    def volume(self, window: Window) -> tuple[int, int]:
+        """How many files a window holds, and about how many bytes."""
+        files = size = 0
+        for _, _, _, times, stamps in self.blocks(window):
+            inside = [
+                own
+                for time, own in zip(numbers(times), numbers(stamps)[::4])
+                if window.start <= time <= window.end
+            ]
+            files, size = files + len(inside), size + max(0, sum(inside))
+        return files, size
 
     def _spans(self, window: Window) -> list[Window]:
         spans, start, files = [], window.start, 0
@@ -101,8 +114,8 @@ class Index:
     def blocks(self, window: Window) -> Iterator[tuple[bytes, int | None, bytes, bytes, bytes]]:
         """Prefix, end of the directory's period, names, times and stamps; some times may lie outside."""
         query = f"select d.path, d.period_end, b.names, b.times, b.stamps {_BLOCKS_IN_SPAN}"
-        for path, *rest in self._execute(query, _parameters(window, window)):
-            yield _prefix(path), *rest
+        for path, period_end, names, times, stamps in self._execute(query, _parameters(window, window)):
+            yield _prefix(path), period_end, names, times, stamps
 
     def undated(self) -> int:
         return int(
@@ -124,7 +137,8 @@ class Index:
 
     def changed_since(self, sequence: int, window: Window) -> Iterator[Range]:
         rows = self._execute(
-            "select d.path, b.first, (select min(first) from blocks where directory = d.id and first > b.first),"
+            "select d.path, b.first, (select min(first) from blocks where directory = d.id"
+            " and first > b.first),"
             f" b.sequence, {_REACHED}, b.names, b.times, b.stamps"
             " from blocks b join directories d on d.id = b.directory where b.sequence > :sequence",
             _parameters(window, window) | {"sequence": sequence},
@@ -134,7 +148,8 @@ class Index:
     def lookup(self, prefix: bytes, name: bytes) -> tuple[int, bytes] | None:
         """One file's derived time and stamp."""
         row = self._execute(
-            "select names, times, stamps from blocks where directory = (select id from directories where path = ?)"
+            "select names, times, stamps from blocks where directory = (select id from directories"
+            " where path = ?)"
             " and first <= ? order by first desc limit 1",
             (prefix.rstrip(b"/") or b"/", name),
         ).fetchone()
@@ -161,12 +176,16 @@ class Index:
         """Whether every directory that the window needs has been looked at, and its files dated."""
         unseen = self._execute(
             "select 1 from directories indexed by directories_unseen where (stamp is null or active = "
-            f"{NEVER_STATTED}) and error is null and (stamp is null or ?) and reach_end >= ? and reach_start <= ?",
+            f"{NEVER_STATTED}) and error is null and (stamp is null or ?) and reach_end >= ?"
+            " and reach_start <= ?",
             (by_stat, *window),
         )
         return not unseen.fetchone() and bool(self._execute("select 1 from directories").fetchone())
 
     def server_clocks(self) -> dict[int, int]:
         """For each network device the newest ctime seen there: its server's clock is at least that far."""
-        query = "select stamp, max(ctime) from directories where network and stamp is not null group by substr(stamp, 1, 8)"
+        query = (
+            "select stamp, max(ctime) from directories where network and stamp is not null"
+            " group by substr(stamp, 1, 8)"
+        )
         return {DIRECTORY_STAMP.unpack(stamp)[0]: ctime for stamp, ctime in self._execute(query)}

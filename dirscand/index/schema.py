@@ -56,7 +56,8 @@ def first_format(db: "Database") -> None:
     blocks.create_index(["directory", "first", "active"])
     blocks.create_index(["sequence"])
     db.execute(
-        "create table days (day integer, block integer, files integer, primary key (day, block)) without rowid"
+        "create table days (day integer, block integer, files integer, primary key (day,"
+        " block)) without rowid"
     )
 
 

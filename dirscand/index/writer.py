@@ -112,13 +112,14 @@ class Writer:
     def _stored(self, directory: int, name: bytes, limit: int | None) -> Iterator[_Stored]:
         """The block whose range holds `name`, and those after it."""
         rows = self._execute(
-            f"select id, first, (select min(first) from blocks where directory = ?1 and first > b.first), {_BLOCK}"
+            "select id, first, (select min(first) from blocks where directory = ?1"
+            f" and first > b.first), {_BLOCK}"
             " from blocks b where directory = ?1"
             " and first >= (select max(first) from blocks where directory = ?1 and first <= ?2)"
             " order by first limit ?3",
             (directory, name, limit or -1),
         )
-        return ((*row[:3], Block._make(row[3:])) for row in rows.fetchall())
+        return ((row[0], row[1], row[2], Block._make(row[3:])) for row in rows.fetchall())
 
     def _merge(
         self,
@@ -172,7 +173,8 @@ class Writer:
                 self._insert(directory, name if number else first, part)
             return
         block_id = self._execute(
-            f"insert into blocks (directory, first, sequence, {_BLOCK}) values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            f"insert into blocks (directory, first, sequence, {_BLOCK}) values (?, ?, ?, ?, ?, ?, ?,"
+            " ?, ?, ?)",
             (directory, first, self.sequence, *block),
         ).lastrowid
         days = [(day, block_id, files) for day, files in block.days().items()]

@@ -88,11 +88,13 @@ class Content:
         except Exception as error:  # each of the four libraries has errors of its own
             if getattr(error, "errno", None):
                 raise
-            raise Unreadable(f"corrupt {self._compression} data: {reason(error)}") from None
+            raise Unreadable(
+                f"corrupt {self._compression} data: {reason(error)}", may_be_unfinished=True
+            ) from None
 
     def as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         try:
             for text in codecs.iterdecode(blocks, self._handler.encoding):
                 yield text.encode()
         except UnicodeError:
-            raise Unreadable(wrong_encoding(self._handler)) from None
+            raise Unreadable(wrong_encoding(self._handler), may_be_unfinished=True) from None

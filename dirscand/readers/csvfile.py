@@ -32,7 +32,8 @@ class CsvLines(LineFormat):
         if self.context is None and (start := self._read_header(text, final)) < 0:
             return Parsed([], [], 0 if final else len(lines))
         separator, names, header = self.context
-        options = dialect(self.handler, separator) | {"strict": True}
+        options = dialect(self.handler, separator)
+        options["strict"] = True
         text, first = text[start:], first + start
         try:
             rows = list(csv.reader(text, **options))
@@ -116,6 +117,7 @@ class CsvLines(LineFormat):
         elif any(extra) or len(row) < len(names):
             expected = f"the header has {len(names)}" if header else f"field_names has {len(names)}"
             return Bad(
-                f"{len(row)} fields, but {expected}; see field_separator, skip_lines and last_field_takes_rest"
+                f"{len(row)} fields, but {expected}; see field_separator, skip_lines"
+                " and last_field_takes_rest"
             )
         return record

@@ -33,7 +33,10 @@ class OpenFile:
         self._filtered: IO[bytes] | None = None
         self._recognised: tuple[Fingerprint, bytes] | None = None
 
-    def close(self) -> None:
+    def __enter__(self) -> "OpenFile":
+        return self
+
+    def __exit__(self, *_: object) -> None:
         if self._filtered:
             self._filtered.close()
 
@@ -201,7 +204,9 @@ class OpenFile:
             raise
         except Exception as error:
             yield Parsed(items, [0] * len(items))
-            raise Unreadable(f"the {self._handler.type} reader failed: {error!r}") from None
+            raise Unreadable(
+                f"the {self._handler.type} reader failed: {error!r}", may_be_unfinished=True
+            ) from None
         yield Parsed(items, [0] * len(items))
 
 

@@ -40,4 +40,8 @@ def _run(step: Filter, source: IO[bytes], output: IO[bytes]) -> None:
         if (status := wait_or_kill(process, step.timeout)) != 0:
             messages.seek(0)
             said = " ".join(messages.read(500).decode(errors="replace").split())
-            raise Unreadable(f"{name} {describe_exit(status)}{': ' * bool(said)}{said}", lasting=False)
+            raise Unreadable(
+                f"{name} {describe_exit(status)}{': ' * bool(said)}{said}",
+                lasting=False,
+                may_be_unfinished=True,
+            )

@@ -72,7 +72,9 @@ class DocumentReader:
             value, length = self._value(line, in_array)
             yield value, line, length
         if in_array:
-            raise Unreadable(f"line {self._line_here()}: the file ends before its array is closed")
+            raise Unreadable(
+                f"line {self._line_here()}: the file ends before its array is closed", may_be_unfinished=True
+            )
 
     def _token(self) -> str:
         while not (found := _next_token(self._text, self._at)):
@@ -101,7 +103,7 @@ class DocumentReader:
                 problem = syntax_error(error)
             if in_array and self._skip_element():
                 return Bad(problem), 0
-            raise Unreadable(f"line {line}: {problem}")
+            raise Unreadable(f"line {line}: {problem}", may_be_unfinished=problem != TOO_DEEP)
 
     def _skip_element(self) -> bool:
         """Go to the next element after a broken one, if the layout shows where that starts."""
@@ -133,7 +135,7 @@ class DocumentReader:
                 if (size := size + len(text)) >= min(left, MAX_RECORD - left):
                     break
         except UnicodeError:
-            raise Unreadable(wrong_encoding(self._handler)) from None
+            raise Unreadable(wrong_encoding(self._handler), may_be_unfinished=True) from None
         if more:
             kept = min(self._at, 200)  # enough to see the margin
             self._text = "".join([self._text[self._at - kept :], *more])

@@ -37,8 +37,9 @@ class Parsed(NamedTuple):
 class Unreadable(Exception):
     """The rest of the file cannot be read. If the cause is `lasting`, only a change to it can help."""
 
-    def __init__(self, reason: str, *, lasting: bool = True) -> None:
+    def __init__(self, reason: str, *, lasting: bool = True, may_be_unfinished: bool = False) -> None:
         super().__init__(reason)
+        self.may_be_unfinished = may_be_unfinished
         self.lasting = lasting
 
 

@@ -46,7 +46,7 @@ class Schema:
     def check(self, record: Record) -> Item:
         if self._validator.is_valid(record):
             return record
-        coerced = self._coerce(record, self._root, self._uri)
+        coerced: Record = self._coerce(record, self._root, self._uri)
         # An empty cell is how a CSV file leaves out a number.
         blank = {name for name, value in coerced.items() if value == "" and self._blank_is_absent}
         for _ in range(2):

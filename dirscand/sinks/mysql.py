@@ -69,7 +69,8 @@ class Mysql(Dialect):
     def columns(self, table: str) -> list[str]:
         rows = self.execute(
             "select column_name, (select transactions from information_schema.engines where engine ="
-            " (select engine from information_schema.tables where table_schema = database() and table_name = \0))"
+            " (select engine from information_schema.tables where table_schema = database()"
+            " and table_name = \0))"
             " from information_schema.columns where table_schema = database() and table_name = \0"
             " order by ordinal_position",
             [table, table],

@@ -50,7 +50,8 @@ class Postgresql(Dialect):
 
     def indexes(self, table: str) -> list[tuple[list[str], bool]]:
         return self.execute(
-            "select array(select attname::text from pg_attribute where attrelid = indrelid and attnum = any(indkey)),"
+            "select array(select attname::text from pg_attribute where attrelid = indrelid"
+            " and attnum = any(indkey)),"
             " indisunique from pg_index where indrelid = to_regclass(\0) and indpred is null",
             [self.quote_table(table)],
         )

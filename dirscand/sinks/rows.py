@@ -1,6 +1,7 @@
 """Records as rows, in the form that each database loads fastest. This runs on workers."""
 
 import re
+from array import array
 from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
@@ -25,10 +26,8 @@ class Rows(NamedTuple):
 
 
 def to_rows(encode: Callable[[list[Column]], Any], with_origin: bool, runs: list[Run]) -> list[Rows]:
-    from array import array
-
     records = list(chain.from_iterable(run.records for run in runs))
-    origins = (
+    origins: tuple[list[Any], ...] = (
         list(chain.from_iterable(repeat(storable(run.file), len(run.records)) for run in runs)),
         list(chain.from_iterable(run.numbers for run in runs)),
         list(chain.from_iterable(repeat(run.stream, len(run.records)) for run in runs)),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dirscand.config.state import share_like_folder
+from dirscand.config.state import State, share_like_folder
 
 Message = dict[str, Any]
 PATIENCE = 5.0  # a server that is alive says something at least every second
@@ -20,6 +20,11 @@ class NotListening(Exception):
 
 class NotAnswering(Exception):
     """Something serves this socket, but has gone quiet."""
+
+
+def daemon_socket(state: State) -> str:
+    """Answers for the daemon as a whole. Each index that is kept has a socket of its own."""
+    return state.path("run", "daemon.sock")
 
 
 @contextmanager

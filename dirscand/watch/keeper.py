@@ -72,7 +72,7 @@ class Keeper:
                 self._damaged = is_damage(error)
                 if not self._damaged:
                     self._fault = f"cannot keep the index: {reason(error)}"
-                    log.error("%s: %s; trying again", self.source.name, self._fault)
+                    log.warning("%s: %s", self.source.name, self._fault)
                     self.tried.set()
                     self._stopping.wait(_RETRY_SECONDS)
 
@@ -98,6 +98,7 @@ class Keeper:
                 schema.discard(self._path)
                 self._damaged = False
             connection = stack.enter_context(closing(schema.connect(self._path)))
+            self._state.add_to_list("roots", self.source.root)
             before = self._footing()
             session = Session(self.source, connection, self._state.outputs(), self._wake)
             self._session = stack.enter_context(closing(session))

@@ -174,6 +174,7 @@ class View:
 
         source, (window, freshness, changes) = self.source, self._asked
         source.require_root()
+        self.state.add_to_list("roots", source.root)
         stats = changes or source.selection.dated_by_stat or freshness in ("refresh", "full")
         work = Pass(window, stats=stats, directories=[ROOT])
         work.full = freshness == "full" or (stats and freshness != "quick" and not source.immutable)

@@ -1,0 +1,65 @@
+"""`dirscand check`"""
+
+import os
+import shutil
+
+from dirscand.cli.options import Setup, Sources, with_setup
+from dirscand.cli.output import say
+from dirscand.config.source import Source
+from dirscand.dating.window import UNDATED, timestamp_text
+from dirscand.errors import ConfigError
+from dirscand.ingest.jobs import handler_for, handlers_of, require_readers
+from dirscand.report.preview import samples
+
+
+@with_setup()
+def check(setup: Setup, sources: Sources = None) -> None:
+    """Validate the configuration, and try it on a few real names.
+
+    Example: dirscand check --config /etc/dirscand/dirscand.toml
+    """
+    configuration, problems = setup.configuration, []
+    for source in setup.sources(sources):
+        try:
+            source.require_root()
+            require_readers(source)
+            _preview(source, configuration.state.outputs())
+            _require_programs(
+                "filters", [step.command[0] for handler in source.handlers for step in handler.filters]
+            )
+        except ConfigError as error:
+            problems.append(f"source {source.name}: {error}")
+    for name in configuration.consumer_tables if not sources else ():
+        try:
+            consumer = configuration.consumer(None, name, setup.flags, {})
+            _require_programs(f"consumers.{name}.exec", list(consumer.exec[:1]))
+            say(f"consumer {name}: {consumer.source.name} to {consumer.target}", bold=True)
+        except ConfigError as error:
+            problems.append(str(error))
+    if problems:
+        raise ConfigError("\n".join(problems))
+    say("the configuration is valid", "green")
+
+
+def _require_programs(key: str, programs: list[str]) -> None:
+    for program in programs:
+        if not shutil.which(program):
+            raise ConfigError(f"{key}: there is no program {program!r}")
+
+
+def _preview(source: Source, outputs: tuple[bytes, ...]) -> None:
+    say(f"source {source.name}: {os.fsdecode(source.root)}", bold=True)
+    say(f"  window: {'auto, ' * source.auto}{source.window().describe(source.zone)}")
+    for handler in source.handlers:
+        if handler.filters:
+            order = " | ".join(os.path.basename(step.command[0]) for step in reversed(handler.filters))
+            say(f"  filters run in this order: {order} | {handler.type}")
+    handlers, found = handlers_of(source), list(samples(source, outputs))
+    for path, derived, how in found:
+        chosen = handler_for(handlers, path)
+        say(f"  {os.fsdecode(os.path.relpath(path, source.root))}")
+        when = f"time: {how}" if derived == UNDATED else f"{timestamp_text(derived, source.zone)} from {how}"
+        reader = "no handler" if chosen is None else handlers[chosen].type
+        say(f"    {when}; {reader}", "yellow" if derived == UNDATED or chosen is None else None)
+    if not found:
+        say("  no selected file in the first directories looked at", "yellow")

@@ -1,0 +1,147 @@
+"""`dirscand marks`"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
+from dirscand.cli.output import exit_if, print_json, print_table, summarise
+from dirscand.dating.expressions import resolve_time
+from dirscand.dating.window import EARLIEST, Window
+from dirscand.errors import ConfigError
+from dirscand.ingest import housekeeping, schema
+from dirscand.ingest.ledger import Ledger, LedgerBusy
+from dirscand.ingest.plan import Plan
+from dirscand.report.consumers import consumers_of, describe, only_consumer
+from dirscand.text import counted
+
+log = logging.getLogger(__name__)
+marks = typer.Typer(invoke_without_command=True)
+
+
+def chosen_ledgers(setup: Setup, source: str | None, consumer: str | None) -> Iterator[Ledger]:
+    """That consumer's, or all of that source's, or all."""
+    configuration = setup.configuration
+    configuration.state.prepare()
+    names = [consumer] if consumer else consumers_of(configuration, setup.source(source)) if source else None
+    found = False
+    for ledger in Ledger.all(configuration.state):
+        if names is None or ledger.meta.get("name") in names:
+            found = True
+            yield ledger
+    if consumer and not found:
+        raise ConfigError(f"--consumer: {consumer!r} has no ledger", "`dirscand marks` lists those that have")
+
+
+@marks.callback()
+@with_setup(source_flags=False)
+def _top(setup: Setup, context: typer.Context, as_json: AsJson = False) -> None:
+    """List, reset or back up marks, or write off history.
+
+    Example: dirscand marks skip /var/log/app --before 2024-01-01
+    """
+    if not context.invoked_subcommand:
+        _list(setup, None, as_json)
+
+
+@marks.command("list")
+@with_setup(source_flags=False)
+def list_marks(setup: Setup, source: OptionalSource = None, as_json: AsJson = False) -> None:
+    """List consumers and their marks.
+
+    Example: dirscand marks list --json
+    """
+    _list(setup, source, as_json)
+
+
+def _list(setup: Setup, source: str | None, as_json: bool) -> None:
+    found = [describe(ledger, None) for ledger in chosen_ledgers(setup, source, None)]
+    if as_json:
+        print_json(found)
+    else:
+        keys = ("name", "source", "target", "mark")
+        print_table(("consumer", *keys[1:]), ([entry[key] for key in keys] for entry in found))
+
+
+@marks.command()
+@with_setup(source_flags=False)
+def reset(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = None) -> None:
+    """Owe everything again, skipped history included.
+
+    Example: dirscand marks reset --consumer warehouse
+    """
+    state = setup.configuration.state
+    state.prepare()
+    name = consumer or (source and only_consumer(setup.configuration, setup.source(source)))
+    if not name:
+        raise ConfigError("name a --consumer, or a SOURCE that has one")
+    for ledger in chosen_ledgers(setup, None, name):
+        ledger.meta.set("reset", 1)
+    try:
+        with closing(Ledger.own(state, name)) as ledger:
+            ledger.reset()
+    except LedgerBusy:
+        pass  # the run that holds it acts on the request
+    log.info("%s is owed everything again", name)
+
+
+@marks.command()
+@with_setup()
+def skip(
+    setup: Setup,
+    before: Annotated[str, typer.Option(metavar="TIME", help="Write off files dated before this.")],
+    source: OptionalSource = None,
+    consumer: ConsumerName = None,
+) -> None:
+    """Write off old files without opening them.
+
+    With no consumer yet, the floor holds for each that this source gets later.
+
+    Example: dirscand marks skip /var/log/app --before '-30 days'
+    """
+    configuration = setup.configuration
+    chosen = configuration.consumer(source, consumer, setup.flags, {}).source
+    try:
+        floor = resolve_time(before, chosen.zone, time.time())
+    except ValueError as error:
+        raise ConfigError(f"--before: {error}") from None
+    window = Window(EARLIEST, floor - 1)
+    with closing(setup.view(chosen)) as view:
+        name = consumer or only_consumer(configuration, chosen) or housekeeping.template_name(chosen)
+        view.update(window, changes=True)
+        with closing(Ledger(schema.connect(schema.ledger_path(view.state, name)))) as ledger:
+            ledger.meta.set("floor", max(floor, ledger.meta.get("floor", floor)))
+        try:
+            with closing(Ledger.own(view.state, name)) as ledger:
+                plan = view.get(lambda index: Plan(index, ledger, window))
+                what = f"{counted(housekeeping.write_off(ledger, plan), 'file')} written off"
+        except LedgerBusy:
+            what = "the running consumer will write off its files"
+        summarise(view, what, window)
+    exit_if(view.problems)
+
+
+@marks.command()
+@with_setup(source_flags=False)
+def backup(
+    setup: Setup, folder: Annotated[str, typer.Argument(metavar="DIR")], consumer: ConsumerName = None
+) -> None:
+    """Copy ledgers into a folder. Safe while they are in use.
+
+    Example: dirscand marks backup /backup/dirscand
+    """
+    os.makedirs(folder, 0o700, exist_ok=True)
+    for ledger in chosen_ledgers(setup, None, consumer):
+        original = schema.ledger_path(setup.configuration.state, ledger.meta.get("name"))
+        target = os.path.join(os.path.realpath(folder), os.path.basename(original))
+        if target == original:
+            raise ConfigError("DIR is the folder that the ledgers are in")
+        os.close(os.open(target + ".part", os.O_CREAT | os.O_WRONLY | os.O_TRUNC, 0o600))
+        ledger.copy(target + ".part").close()
+        os.replace(target + ".part", target)
+        log.info("wrote %s", target)

@@ -1,0 +1,148 @@
+"""The options that commands share: where the configuration is, and a flag for each source option."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from typing import Annotated, Any
+
+import typer
+
+from dirscand.config.configuration import Configuration
+from dirscand.config.source import Source
+from dirscand.errors import ConfigError
+from dirscand.progress import Progress
+from dirscand.watch.view import Freshness, View
+
+Command = Callable[..., None]
+_SOURCE_HELP = "A name from the configuration, a directory, or a file that holds one source."
+SourceArgument = Annotated[str, typer.Argument(metavar="SOURCE", help=_SOURCE_HELP)]
+OptionalSource = Annotated[str | None, typer.Argument(metavar="[SOURCE]", help=_SOURCE_HELP)]
+Sources = Annotated[
+    list[str] | None, typer.Argument(metavar="[SOURCE]...", help="Default: all that are configured.")
+]
+ConsumerName = Annotated[str | None, typer.Option("--consumer", metavar="NAME", help="Whose mark to use.")]
+Cached = Annotated[bool, typer.Option("--cached", help="Use the index as it stands.")]
+Refresh = Annotated[bool, typer.Option("--refresh", help="Poll first, where the daemon polls.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Null = Annotated[bool, typer.Option("--null", "-0", help="End each path with NUL.")]
+
+# Option, type, placeholder and help.
+_Flag = tuple[str, Any, str | None, str]
+_SETUP_FLAGS: tuple[_Flag, ...] = (
+    ("config", str, "FILE", "The configuration: TOML, JSON or an XDMoD ETL file."),
+    ("state_dir", str, "DIR", "Where indexes and ledgers are kept."),
+    ("schema_dir", str, "DIR", "Where relative schema paths start."),
+    ("define", list[str], "NAME=VALUE", "Set a variable; may be repeated."),
+)
+SOURCE_FLAGS: tuple[_Flag, ...] = (
+    ("last_modified_start", str, "TIME", "The window's start, 'auto' or 'none'."),
+    ("last_modified_end", str, "TIME", "The window's end, included."),
+    ("path", str, "DIR", "The root, in place of the source's own."),
+    ("file_pattern", str, "REGEX", "Only files whose name has a match."),
+    ("directory_pattern", str, "REGEX", "Only files whose directory has a match."),
+    ("exclude", list[str], "GLOB", "Leave out, as in .gitignore; may be repeated."),
+    ("recursion_depth", int, "N", "0: only the root's own files."),
+    ("last_modified_file_regex", str, "REGEX", "Date files by this part of their name."),
+    ("last_modified_file_regex_reformat", str, "TEXT", "Rebuild that date from $1, $2, ..."),
+    ("last_modified_dir_regex", str, "REGEX", "Date files by this part of their directory."),
+    ("last_modified_dir_regex_reformat", str, "TEXT", "Rebuild that date from $1, $2, ..."),
+    ("last_modified_methods", str, "LIST", "file, directory, or file,directory."),
+    ("last_modified_format", str, "FORMAT", "A strptime format for dates in names."),
+    ("layout", list[str], "TEMPLATE", "Date by directory, as in '*/%Y/%m/%d'."),
+    ("timezone", str, "ZONE", "For names and times that have none."),
+    ("handler", str, "TYPE|JSON", "The reader for all files."),
+    ("handlers", str, "JSON", "A list of readers, chosen by extension."),
+    ("immutable", bool, None, "Files never change once they are there."),
+    ("lookback", str, "DURATION", "Routine passes skip older dated directories."),
+    ("max_ops_per_second", int, "N", "Cap the load on the file system."),
+    ("group_by", str, "REGEX", "Take a group, such as the host, from the path."),
+    ("expect_every", str, "DURATION", "How long a group may be silent."),
+    ("poll_interval", str, "DURATION", "Between polls of what cannot be watched."),
+    ("sweep_interval", str, "DURATION", "Between the daemon's full passes."),
+    ("settle", str, "DURATION", "Quiet time that shows a file to be finished."),
+    ("retention", str, "DURATION", "How long ledgers remember absent files."),
+    ("workers", int, "N", "Cap on threads or processes."),
+    ("scheduler", str, "ADDRESS", "Crawl and parse on this Dask cluster."),
+)
+_SHORT_NAMES = {"last_modified_start": ["--start"], "last_modified_end": ["--end"]}
+
+
+@dataclass
+class Setup:
+    """What the shared options said."""
+
+    options: dict[str, Any]
+    flags: dict[str, Any]
+
+    def load(self, *, patient: bool = True) -> Configuration:
+        defines = [define.partition("=") for define in self.options["define"] or ()]
+        if not all(name and equals for name, equals, _ in defines):
+            raise ConfigError("--define: expected NAME=VALUE")
+        return Configuration(
+            self.options["config"],
+            defines={name: value for name, _, value in defines},
+            state_dir=self.options["state_dir"],
+            schema_dir=self.options["schema_dir"],
+            patient=patient,
+        )
+
+    @cached_property
+    def configuration(self) -> Configuration:
+        return self.load()
+
+    def source(self, spec: str) -> Source:
+        return self.configuration.source(spec, self.flags)
+
+    def sources(self, specs: list[str] | None) -> list[Source]:
+        if not (specs or self.configuration.source_names):
+            raise ConfigError("there is no source", "name a directory, or pass --config")
+        return self.configuration.sources(specs or self.configuration.source_names, self.flags)
+
+    def view(self, source: Source) -> View:
+        return View(source, self.configuration.state, Progress(sys.stderr.isatty()))
+
+
+def freshness(cached: bool, refresh: bool) -> Freshness:
+    if cached and refresh:
+        raise ConfigError("--cached and --refresh exclude each other")
+    return "cached" if cached else "refresh" if refresh else "fresh"
+
+
+def _parameter(name: str, kind: Any, metavar: str | None, text: str) -> inspect.Parameter:
+    flag = name.replace("_", "-")
+    names = [f"--{flag}/--no-{flag}"] if kind is bool else [*_SHORT_NAMES.get(name, ()), f"--{flag}"]
+    option = typer.Option(None, *names, metavar=metavar, help=text, show_default=False)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind | None)
+
+
+def _parsed(flags: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in flags.items() if value not in (None, [])}
+    for name in ("handler", "handlers"):
+        if given.get(name, "").lstrip().startswith(("{", "[")):
+            import json
+
+            try:
+                given[name] = json.loads(given[name])
+            except (ValueError, RecursionError) as error:
+                raise ConfigError(f"--{name}: not valid JSON: {error}") from None
+    return given
+
+
+def with_setup(*, source_flags: bool = True) -> Callable[[Command], Command]:
+    """Add the shared options to a command, which gets them as its first argument."""
+    tables = _SETUP_FLAGS, SOURCE_FLAGS if source_flags else ()
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            options, flags = ({flag[0]: arguments.pop(flag[0]) for flag in table} for table in tables)
+            command(Setup(options, _parsed(flags)), **arguments)
+
+        _, *own = inspect.signature(command).parameters.values()
+        shared = [_parameter(*flag) for table in tables for flag in table]
+        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return run
+
+    return decorate

@@ -1,0 +1,86 @@
+"""`dirscand rejects`"""
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from dirscand.cli.marks import chosen_ledgers
+from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
+from dirscand.cli.output import print_table
+from dirscand.ingest.ledger import Ledger
+from dirscand.report.consumers import failed_files
+from dirscand.text import counted
+
+log = logging.getLogger(__name__)
+rejects = typer.Typer(invoke_without_command=True)
+_FIELDS = ("consumer", "path", "line", "record", "reason")
+
+
+@rejects.callback()
+@with_setup(source_flags=False)
+def _top(
+    setup: Setup, context: typer.Context, consumer: ConsumerName = None, as_json: AsJson = False
+) -> None:
+    """List or retry bad records and failed files.
+
+    Example: dirscand rejects retry --consumer warehouse
+    """
+    if not context.invoked_subcommand:
+        _list(setup, None, consumer, as_json)
+
+
+@rejects.command("list")
+@with_setup(source_flags=False)
+def list_rejects(
+    setup: Setup, source: OptionalSource = None, consumer: ConsumerName = None, as_json: AsJson = False
+) -> None:
+    """List bad records and failed files, with reasons.
+
+    Example: dirscand rejects list /var/log/app --json
+    """
+    _list(setup, source, consumer, as_json)
+
+
+def _rows(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
+    name = ledger.meta.get("name")
+    for path, note in failed_files(ledger):
+        yield name, os.fsdecode(path), None, None, note
+    for reject in ledger.rejects():
+        yield name, os.fsdecode(reject.path), reject.line or None, reject.number, reject.reason
+
+
+def _list(setup: Setup, source: str | None, consumer: str | None, as_json: bool) -> None:
+    rows = (row for ledger in chosen_ledgers(setup, source, consumer) for row in _rows(ledger))
+    if as_json:
+        for row in rows:
+            print(json.dumps(dict(zip(_FIELDS, row))))
+    else:
+        print_table(_FIELDS, rows, right=("line", "record"))
+
+
+@rejects.command()
+@with_setup(source_flags=False)
+def retry(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = None) -> None:
+    """Have the next ingest read them again.
+
+    Example: dirscand rejects retry /var/log/app
+    """
+    for ledger in chosen_ledgers(setup, source, consumer):
+        ledger.request_retry()
+        what = f"{counted(ledger.reject_count(), 'record')} and {counted(len(failed_files(ledger)), 'file')}"
+        log.info("%s: the next ingest tries %s again", ledger.meta.get("name"), what)
+
+
+@rejects.command()
+@with_setup(source_flags=False)
+def clear(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = None) -> None:
+    """Give up on bad records, so that status stops reporting them.
+
+    Example: dirscand rejects clear --consumer warehouse
+    """
+    for ledger in chosen_ledgers(setup, source, consumer):
+        log.info("%s: gave up on %s", ledger.meta.get("name"), counted(ledger.clear_rejects(), "record"))

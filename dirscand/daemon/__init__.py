@@ -1,0 +1,1 @@
+"""The service: keepers for its sources, processes for its consumers, and what systemd expects."""

@@ -1,0 +1,174 @@
+"""The daemon's main loop. It touches no source's file system, so no hung mount can stop it."""
+
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, NamedTuple
+
+from dirscand.config.configuration import Configuration
+from dirscand.config.consumer import Consumer
+from dirscand.config.source import Source
+from dirscand.config.state import Lock
+from dirscand.daemon.notify import Notifier
+from dirscand.daemon.supervisor import Supervised
+from dirscand.errors import DirscandError
+from dirscand.index.schema import index_key
+from dirscand.text import counted, printable
+from dirscand.watch import control
+from dirscand.watch.keeper import Keeper
+
+if TYPE_CHECKING:
+    from dirscand.daemon.metrics import Metrics
+
+log = logging.getLogger(__name__)
+_SHUTDOWN_SECONDS = 4.0
+
+
+class Duties(NamedTuple):
+    configuration: Configuration
+    sources: list[Source]
+    consumers: list[Consumer]
+
+
+class Service:
+    def __init__(self, load: Callable[[], Duties]) -> None:
+        self._load = load
+        self._duties = load()
+        self._state = self._duties.configuration.state
+        self._notifier = Notifier()
+        self._signals: SimpleQueue[int] = SimpleQueue()
+        self._keepers: dict[str, Keeper] = {}
+        self._consumers: dict[str, Supervised] = {}
+        self._metrics: Metrics | None = None
+
+    def run(self) -> None:
+        self._state.prepare(revoke=True)
+        lock = Lock(self._state.path("run", "daemon.lock"))
+        if not lock.acquire(f"process {os.getpid()} on {socket.gethostname()}"):
+            raise DirscandError(f"a daemon already uses {self._state.folder}: {lock.holder()}")
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda received, _: self._signals.put(received))
+        address = control.daemon_socket(self._state)
+        with closing(control.Server(address, self._status)):
+            try:
+                self._adopt(self._duties)
+                self._notifier.send("READY=1")
+                log.info(
+                    "ready, with %s and %s",
+                    counted(len(self._keepers), "source"),
+                    counted(len(self._consumers), "consumer"),
+                )
+                self._loop()
+            finally:
+                self._notifier.send("STOPPING=1")
+                self._retire(list(self._keepers), list(self._consumers))
+                with suppress(FileNotFoundError):
+                    os.unlink(address)
+        log.info("stopped")
+
+    def _loop(self) -> None:
+        said = ""
+        while True:
+            for key, keeper in self._keepers.items():
+                if not keeper.thread.is_alive():  # its traceback is in the log
+                    self._keepers[key] = Keeper(keeper.source, self._state)
+            for consumer in self._consumers.values():
+                consumer.tend()
+            if said != (line := self._status_line()):
+                self._notifier.send(f"STATUS={(said := line)}")
+            if self._notifier.watchdog_seconds:
+                self._notifier.send("WATCHDOG=1")
+            with suppress(Empty):
+                if (
+                    self._signals.get(timeout=min(1.0, (self._notifier.watchdog_seconds or 3) / 3))
+                    != signal.SIGHUP
+                ):
+                    return
+                self._reload()
+
+    def _reload(self) -> None:
+        self._notifier.reloading()
+        try:
+            duties = self._load()
+            if duties.configuration.state.folder != self._state.folder:
+                raise DirscandError("state_dir has changed, which needs a restart")
+            duties.configuration.state.prepare(revoke=True)
+            self._adopt(duties)
+            log.info("reloaded the configuration")
+        except DirscandError as error:
+            for line in str(error).splitlines():
+                log.error("keeping the old configuration: %s", line)
+        self._notifier.send("READY=1")
+
+    def _adopt(self, duties: Duties) -> None:
+        """Start what is new or changed, and leave the rest running."""
+        if not self._metrics or duties.configuration.metrics != self._duties.configuration.metrics:
+            self._serve_metrics(duties.configuration)
+        self._duties, self._state = duties, duties.configuration.state
+        sources = {index_key(source.selection): source for source in reversed(duties.sources)}
+        consumers = {consumer.name: consumer for consumer in duties.consumers}
+        self._retire(
+            [key for key, keeper in self._keepers.items() if keeper.source != sources.get(key)],
+            [name for name, running in self._consumers.items() if running.consumer != consumers.get(name)],
+        )
+        for consumer in consumers.values():
+            if consumer.to.path:
+                self._state.add_to_list("outputs", os.fsencode(consumer.to.path))
+        self._keepers = {key: self._keepers.get(key) or Keeper(sources[key], self._state) for key in sources}
+        self._consumers = {
+            name: self._consumers.get(name) or Supervised(consumers[name], self._state) for name in consumers
+        }
+        for keeper in self._keepers.values():
+            keeper.tried.wait(2)
+
+    def _serve_metrics(self, configuration: Configuration) -> None:
+        if self._metrics:
+            self._metrics.close()
+            self._metrics = None
+        if configuration.metrics:
+            from dirscand.daemon.metrics import Metrics
+            from dirscand.report.status import gather
+
+            self._metrics = Metrics(
+                configuration.metrics,
+                lambda: gather(self._duties.configuration, self._duties.sources, everything=True),
+            )
+
+    def _retire(self, keys: list[str], names: list[str]) -> None:
+        deadline = time.monotonic() + _SHUTDOWN_SECONDS
+        for name in names:
+            self._consumers[name].stop()
+        for name in names:
+            self._consumers[name].wait(max(0.0, deadline - time.monotonic()))
+        for key in keys:
+            self._keepers[key].stop()
+        deadline = time.monotonic() + 1
+        for key in keys:
+            self._keepers[key].thread.join(max(0.0, deadline - time.monotonic()))
+        self._keepers = {key: keeper for key, keeper in self._keepers.items() if key not in keys}
+        self._consumers = {name: running for name, running in self._consumers.items() if name not in names}
+
+    def _status(self, _: control.Message) -> Iterator[control.Message]:
+        yield {
+            "pid": os.getpid(),
+            "sources": {key: keeper.status() for key, keeper in self._keepers.items()},
+            "consumers": {name: consumer.status() for name, consumer in self._consumers.items()},
+        }
+
+    def _status_line(self) -> str:
+        parts = []
+        for keeper in self._keepers.values():
+            status = keeper.status()
+            if status["fault"]:
+                log.warning("%s: %s", keeper.source.name, status["fault"])
+            doing = f"{status.get('watched', 0):,} directories watched, {status.get('polled', 0):,} polled"
+            doing = (
+                f"crawling, {status.get('visited', 0):,} directories so far" if status["starting"] else doing
+            )
+            parts.append(f"{keeper.source.name}: {status['fault'] or doing}")
+        return printable("; ".join(parts))[:1000]

@@ -1,0 +1,1 @@
+"""The ledger, what it says is owed, and delivering that."""

@@ -1,0 +1,91 @@
+"""Run a consumer against its destination."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from dirscand.config.consumer import Consumer
+from dirscand.dating.window import Window
+from dirscand.errors import ConfigError
+from dirscand.ingest.account import Account
+from dirscand.ingest.plan import Plan
+from dirscand.ingest.tally import Tally
+from dirscand.watch.view import View
+
+
+class Ingest:
+    def __init__(
+        self, consumer: Consumer, view: View, *, moves_mark: bool = True, separator: bytes = b"\n"
+    ) -> None:
+        self._consumer, self._view, self._separator = consumer, view, separator
+        self.should_stop: Callable[[], bool] = lambda: False
+        if consumer.exec and not shutil.which(consumer.exec[0]):
+            raise ConfigError(f"exec: there is no program {consumer.exec[0]!r}")
+        if consumer.to.path:
+            if (consumer.source.root + b"/").startswith(os.fsencode(consumer.to.path + "/")):
+                raise ConfigError("to: the destination must not be, or hold, the source's own directory")
+            view.state.add_to_list("outputs", os.fsencode(consumer.to.path))
+        self.account = Account(consumer, view, moves_mark=moves_mark)
+        self._resources = ExitStack()
+        self._resources.callback(self.account.close)
+
+    def start(self, *, replay: bool) -> None:
+        self.account.obey_requests()
+        if not self._consumer.hands_over_files:
+            from dirscand.ingest.commits import Committer
+            from dirscand.sinks.destinations import open_sink
+
+            self._sink = self._resources.enter_context(closing(open_sink(self._consumer)))
+            self._committer = Committer(self._consumer, self.account.ledger, self._sink)
+            self._committer.recover(replay=replay)
+
+    def deliver(
+        self, window: Window, tally: Tally, *, replay: bool = False, follow: bool = False, since: float = 0.0
+    ) -> Window:
+        """Deliver what is owed in the window, by the index as it stands. Returns the window as resolved."""
+        with closing(self.account.plan(window, tally, replay=replay, follow=follow)) as plan:
+            try:
+                if self._consumer.hands_over_files:
+                    self._hand_over(plan, tally, replay, follow)
+                else:
+                    self._load(plan, tally, replay, follow)
+            except _Stopped:
+                return window
+            finally:
+                self._view.progress.clear()
+            self.account.conclude(plan, tally, since)
+            return plan.shown_window() if self._consumer.source.auto else window
+
+    def _step_done(self, plan: Plan, tally: Tally) -> None:
+        self._view.progress.update("ingesting, files", tally.files, plan.files)
+        if self.should_stop():
+            raise _Stopped
+
+    def _hand_over(self, plan: Plan, tally: Tally, replay: bool, follow: bool) -> None:
+        if plan.files or plan.vanished:
+            from dirscand.ingest.handover import Handover
+            from dirscand.ingest.jobs import Clocks
+
+            clocks = Clocks(self._view.index.server_clocks())
+            handover = Handover(self._consumer, self.account.ledger, clocks, tally, replay=replay)
+            handover.run(plan, self._separator, follow, lambda: self._step_done(plan, tally))
+
+    def _load(self, plan: Plan, tally: Tally, replay: bool, follow: bool) -> None:
+        for bundle in self.account.bundles(plan, self._sink.encode, replay=replay, follow=follow):
+            if bundle:
+                self._committer.add(bundle, tally)
+            else:
+                self._committer.commit(tally)
+            self._step_done(plan, tally)
+
+    def rest(self, *, final: bool) -> None:
+        if not self._consumer.hands_over_files:
+            self._sink.rest(final=final)
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+class _Stopped(Exception):
+    """What is not committed stays owed."""

@@ -1,0 +1,147 @@
+"""The state of everything, as `status --json` gives it. Looks at no source's file system."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from dirscand.config.configuration import Configuration
+from dirscand.config.source import Source
+from dirscand.config.state import State
+from dirscand.dating.window import timestamp_text
+from dirscand.errors import DirscandError, reason
+from dirscand.index import schema
+from dirscand.index.queries import Index
+from dirscand.ingest.ledger import Ledger
+from dirscand.report import consumers
+from dirscand.report.groups import NO_GROUP, group_activity
+from dirscand.text import counted
+from dirscand.watch import control
+
+Report = dict[str, Any]
+_NAMED = 10
+
+
+def _ask_daemon(state: State) -> tuple[Report, list[str]]:
+    try:
+        return control.ask(control.daemon_socket(state), {}) | {"running": True}, []
+    except control.NotAnswering:
+        return {"running": True}, ["the daemon does not answer"]
+    except control.NotListening:  # a daemon that is asked to stop removes its socket
+        died = os.path.exists(control.daemon_socket(state))
+        return {"running": False}, ["the daemon has died, or runs on another host"] * died
+
+
+def gather(configuration: Configuration, sources: Sequence[Source], *, everything: bool) -> Report:
+    """With `everything`, also the daemon's other sources; with no `sources` either, every index there is."""
+    state = configuration.state
+    state.prepare()
+    daemon, problems = _ask_daemon(state)
+    keepers: dict[str, Report] = daemon.pop("sources", {})
+    running: dict[str, Report] = daemon.pop("consumers", {})
+    wanted: list[tuple[str, Source | None]] = [(schema.index_key(s.selection), s) for s in sources]
+    if everything:
+        stored = [name[:-3] for name in sorted(os.listdir(state.path("index"))) if name.endswith(".db")]
+        known = {key for key, _ in wanted}
+        wanted += [(key, None) for key in (keepers if keepers or sources else stored) if key not in known]
+
+    report: Report = {"daemon": daemon, "sources": [], "consumers": [], "problems": problems}
+    with ExitStack() as stack:
+        indexes: list[Index] = []
+        for key, source in wanted:
+            entry = _blank_source(source, keepers.get(key))
+            try:
+                if os.path.exists(path := state.path("index", f"{key}.db")):
+                    index = Index(stack.enter_context(closing(schema.connect(path))))
+                    _fill_source(entry, index, source)
+                    indexes.append(index)
+                else:
+                    entry["problems"].append("not indexed yet")
+            except (sqlite3.DatabaseError, DirscandError) as error:
+                entry["problems"].append(f"the index cannot be read: {reason(error)}")
+            report["sources"].append(entry)
+        report["consumers"] = _consumers(configuration, indexes, running, everything)
+    for entry in (*report["sources"], *report["consumers"]):
+        problems += [f"{entry['name']}: {problem}" for problem in entry["problems"]]
+    return report | {"ok": not problems}
+
+
+def _blank_source(source: Source | None, keeper: Report | None) -> Report:
+    entry: Report = {"name": source and source.name, "path": source and os.fsdecode(source.root)}
+    entry |= dict.fromkeys(("oldest", "newest", "as_of"))
+    entry |= dict.fromkeys(("files", "directories", "undated_files", "watched", "polled", "overflows"), 0)
+    entry |= {"mode": "not watched", "groups": [], "problems": []}
+    if keeper:
+        entry |= {key: keeper.get(key, 0) for key in ("watched", "polled", "overflows")}
+        modes = [mode for mode in ("watched", "polled") if entry[mode]]
+        entry["mode"] = "crawling" if keeper["starting"] else " and ".join(modes)
+        entry["as_of"] = keeper["as_of"] and timestamp_text(keeper["as_of"])
+        entry["problems"] = [problem for problem in (keeper["fault"], keeper.get("limit")) if problem]
+    return entry
+
+
+def _fill_source(entry: Report, index: Index, source: Source | None) -> None:
+    meta, span = index.meta, index.time_span()
+    entry["name"] = entry["name"] or os.fsdecode(meta.get("name", b""))
+    entry["path"] = entry["path"] or os.fsdecode(meta.get("root", b""))
+    entry |= {
+        "files": index.count(),
+        "directories": index.directory_count(),
+        "undated_files": index.undated(),
+    }
+    if span:
+        entry |= {"oldest": timestamp_text(span.start), "newest": timestamp_text(span.end)}
+    if not entry["as_of"] and meta.get("as_of"):
+        entry["as_of"] = timestamp_text(meta.get("as_of"))
+    errors = index.errors()
+    entry["problems"] += [f"cannot read {os.fsdecode(path)}: {error}" for path, error in errors[:_NAMED]]
+    if len(errors) > _NAMED:
+        entry["problems"].append(f"cannot read {len(errors) - _NAMED:,} more directories")
+    if source and (source.group_by or source.expect_every):
+        _fill_groups(entry, index, source)
+
+
+def _fill_groups(entry: Report, index: Index, source: Source) -> None:
+    activity = group_activity(index, source)
+    if source.expect_every and not activity:
+        entry["problems"].append("silent: it has no dated files")
+    for name, (files, newest) in sorted(activity.items()):
+        silent = bool(source.expect_every and time.time() - newest > source.expect_every)
+        silent &= name != NO_GROUP or not source.group_by
+        if source.group_by:
+            entry["groups"].append(
+                {"name": name, "files": files, "newest": timestamp_text(newest), "silent": silent}
+            )
+        if silent:
+            who = f"{name} is " if source.group_by else ""
+            entry["problems"].append(f"{who}silent since {timestamp_text(newest)}")
+
+
+def _consumers(
+    configuration: Configuration, indexes: list[Index], running: Report, everything: bool
+) -> list[Report]:
+    found = {}
+    for ledger in Ledger.all(configuration.state):
+        own = [index for index in indexes if index.meta.get("root") == ledger.meta.get("root")]
+        own.sort(key=lambda index: index.meta.get("id") != ledger.meta.get("index"))
+        if own or everything:
+            found[ledger.meta.get("name")] = consumers.describe(ledger, own[0] if own else None)
+    for name in {*running, *configuration.consumer_tables}.difference(found) if everything else ():
+        with closing(Ledger.peek(configuration.state, name)) as ledger:
+            found[name] = consumers.describe(ledger, None) | {"name": name}
+    for name, entry in found.items():
+        entry["running"] = bool(running.get(name, {}).get("running"))
+        entry["problems"] = [
+            problem
+            for problem in (
+                running.get(name, {}).get("error"),
+                entry["rejects"]
+                and f"{counted(entry['rejects'], 'record')} rejected; see `dirscand rejects`",
+                entry["failed_files"]
+                and f"{counted(entry['failed_files'], 'file')} failed; see `dirscand rejects`",
+            )
+            if problem
+        ]
+    return [found[name] for name in sorted(found)]

@@ -15,8 +15,8 @@ from dirscand.dating.zones import zone_named
 from dirscand.index.blocks import NANO, is_unknown, numbers
 
 _TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp")
-# rsync's temporaries, NFS's deleted-but-open files, and the swap and lock files of editors
-_TRANSIT_HIDDEN = re.compile(rb"\.(?:.+\.[A-Za-z0-9]{6}|nfs.*|.+\.sw[a-px]|#.*|~lock\..*)", re.S)
+# rsync's temporaries, NFS's deleted-but-open files, the swap and lock files of editors, and our own staging
+_TRANSIT_HIDDEN = re.compile(rb"\.(?:.+\.[A-Za-z0-9]{6}|nfs.*|.+\.sw[a-px]|#.*|~lock\..*|dirscand-.*)", re.S)
 _TRANSIT_DIRECTORY = b".~tmp~"  # rsync --delay-updates
 _NO_DATE = Window(UNDATED, UNDATED)
 

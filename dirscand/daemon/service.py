@@ -116,9 +116,6 @@ class Service:
             [key for key, keeper in self._keepers.items() if keeper.source != sources.get(key)],
             [name for name, running in self._consumers.items() if running.consumer != consumers.get(name)],
         )
-        for consumer in consumers.values():
-            if consumer.to.path:
-                self._state.add_to_list("outputs", os.fsencode(consumer.to.path))
         self._keepers = {key: self._keepers.get(key) or Keeper(sources[key], self._state) for key in sources}
         self._consumers = {
             name: self._consumers.get(name) or Supervised(consumers[name], self._state) for name in consumers

@@ -6,12 +6,27 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from dirscand.config.consumer import Consumer
+from dirscand.config.state import State
 from dirscand.dating.window import Window
 from dirscand.errors import ConfigError
 from dirscand.ingest.account import Account
 from dirscand.ingest.plan import Plan
 from dirscand.ingest.tally import Tally
 from dirscand.watch.view import View
+
+
+def keep_output_out(consumer: Consumer, state: State) -> None:
+    """Keep a destination inside the source's own tree from being indexed, and read back."""
+    path = consumer.to.path or (None if consumer.exec or consumer.to.kind != "stdout" else _redirection())
+    output, root = os.path.join(os.fsencode(path or "-"), b""), os.path.join(consumer.source.root, b"")
+    if root.startswith(output):
+        raise ConfigError("to: the destination must not be, or hold, the source's own directory")
+    if output.startswith(root):
+        state.add_to_list("outputs", output[:-1])
+
+
+def _redirection() -> str | None:
+    return os.path.realpath("/proc/self/fd/1") if os.path.isfile("/proc/self/fd/1") else None
 
 
 class Ingest:
@@ -22,10 +37,7 @@ class Ingest:
         self.should_stop: Callable[[], bool] = lambda: False
         if consumer.exec and not shutil.which(consumer.exec[0]):
             raise ConfigError(f"exec: there is no program {consumer.exec[0]!r}")
-        if consumer.to.path:
-            if (consumer.source.root + b"/").startswith(os.fsencode(consumer.to.path + "/")):
-                raise ConfigError("to: the destination must not be, or hold, the source's own directory")
-            view.state.add_to_list("outputs", os.fsencode(consumer.to.path))
+        keep_output_out(consumer, view.state)
         self.account = Account(consumer, view, moves_mark=moves_mark)
         self._resources = ExitStack()
         self._resources.callback(self.account.close)

@@ -43,7 +43,7 @@ class SqlSink(Sink):
     def _create_own_tables(self) -> None:
         db, text, key = self._db, self._db.types["text"], self._db.types["key"]
         definitions = {
-            BATCHES_TABLE: f"consumer {key}, table_name {key}, batch bigint, primary key (consumer, table_name)",
+            BATCHES_TABLE: f"consumer {key}, table_name {key}, batch bigint, unique (consumer, table_name)",
             FIELDS_TABLE: f"table_name {text}, field {text}, column_name {text}, kind {text}",
         }
         for name, definition in definitions.items():

@@ -41,7 +41,8 @@ def server_of():
 
     def server(kind):
         if not SERVERS[kind].program:
-            pytest.skip(f"no {kind} server is installed")
+            give_up = pytest.fail if os.environ.get("REQUIRE_SERVERS") else pytest.skip
+            give_up(f"no {kind} server is installed")
         if kind not in running:
             running[kind] = SERVERS[kind]()
         return running[kind]

@@ -8,7 +8,8 @@ from dirscand import ConfigError
 
 def test_all_problems_are_reported_at_once_under_their_keys(site):
     site.configure(
-        'recursion_depth = "2"\nfile_pattern = 1\nexlude = []\nhandler = {type = "jsonfile", feild_names = []}'
+        'recursion_depth = "2"\nfile_pattern = 1\nexlude = []\n'
+        'handler = {type = "jsonfile", feild_names = []}'
     )
     errors = site.run("check", status=2).stderr
     assert "sources.logs.recursion_depth: expected a whole number" in errors

@@ -20,8 +20,8 @@ import os, random, signal, sys, time
 import dirscand.cli.ingest, dirscand.ingest.delivery, dirscand.sinks.sql, sqlite_utils
 from dirscand.cli.app import run
 from dirscand.ingest import commits, pipeline
-for module in {"postgresql": ["psycopg"], "mysql": ["pymysql"], "parquet": ["pyarrow.parquet"]}.get(sys.argv[1], []):
-    __import__(module)
+drivers = {"postgresql": "psycopg", "mysql": "pymysql", "parquet": "pyarrow.parquet"}
+__import__(drivers.get(sys.argv[1], "sqlite3"))
 commits._BATCH_BYTES = pipeline._BUNDLE = 2000
 rng, span, killed = random.Random(1), 0.1, 0
 for _ in sys.stdin:

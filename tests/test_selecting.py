@@ -330,7 +330,8 @@ def test_after_random_changes_a_query_equals_a_plain_walk(site, monkeypatch, see
     for _ in range(25):
         for _ in range(rng.randrange(12)):
             files, action = walk(site.root), rng.random()
-            name = f"{folder() or '.'}/{rng.choice([day(), 'x'])}_{rng.randrange(9)}.{rng.choice(['json', 'json', 'txt'])}"
+            stem, suffix = rng.choice([day(), "x"]), rng.choice(["json", "json", "txt"])
+            name = f"{folder() or '.'}/{stem}_{rng.randrange(9)}.{suffix}"
             if action < 0.6 or not files:
                 site.write(name, mtime=epoch(day()) + rng.randrange(3))
             elif action < 0.75:

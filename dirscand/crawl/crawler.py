@@ -30,6 +30,9 @@ class Observer:
     def before_listing(self, directories: Sequence[Directory]) -> None:
         pass
 
+    def on_network(self, directory: int) -> None:
+        pass
+
     def on_removed(self, directories: list[int]) -> None:
         pass
 
@@ -287,7 +290,9 @@ class Crawler:
             return work.descends
         if not (change := self._reconciler.listing(directory, listing)):
             return False
-        self._network |= listing.network
+        if listing.network:
+            self._network = True
+            self._observer.on_network(directory.id)
         if work.stats and not listing.statted:
             everything = full or change.replaced
             self._stat_files(work, directory, -NEVER_STATTED if everything else self._active_since(directory))

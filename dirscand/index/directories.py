@@ -132,9 +132,9 @@ class Directories:
         )
 
     def unwatchable(self) -> list[int]:
-        """Those in error, and those that hold symlinks: no watch covers a link's target."""
+        """Local ones that are in error, or are or hold symlinks: no watch covers where a link leads."""
         query = (
-            "select id from directories indexed by directories_with_links where has_links and not network"
-            " union select id from directories indexed by directories_in_error where error is not null"
+            "select id from directories indexed by directories_unwatchable"
+            " where (link or has_links or error is not null) and not network"
         )
         return [row[0] for row in self._execute(query)]

@@ -59,9 +59,11 @@ class Index:
         """The files in a window, oldest first and then by path, a bounded list at a time."""
         query = f"select d.path, b.oldest, b.newest, b.times, b.names, b.stamps {_BLOCKS_IN_SPAN}"
         with transaction(self.connection, "deferred"):
+            found: list[Found] = []
             for span in self._spans(window):
-                start, end = span
-                found: list[Found] = []
+                if found:
+                    yield found
+                (start, end), found = span, []
                 for path, oldest, newest, times, names, stamps in self._execute(
                     query, _parameters(window, span)
                 ):
@@ -76,7 +78,7 @@ class Index:
                             (time, prefix + name, extra) for time, name, extra in rows if start <= time <= end
                         ]
                 found.sort()
-                yield found
+        yield found  # after the transaction, so that a slow reader of a small answer holds up no writer
 
     def volume(self, window: Window) -> tuple[int, int]:
         """How many files a window holds, and about how many bytes."""

@@ -44,7 +44,10 @@ def first_format(db: "Database") -> None:
     )
     directories.create_index(["parent", "reach_start", "reach_end"])
     directories.create_index(["path"], unique=True)
-    db.execute("create index directories_with_links on directories (id) where has_links")
+    db.execute(
+        "create index directories_unwatchable on directories (id)"
+        " where (link or has_links or error is not null) and not network"
+    )
     db.execute("create index directories_in_error on directories (id) where error is not null")
     db.execute(
         f"create index directories_unseen on directories (id) where stamp is null or active = {NEVER_STATTED}"

@@ -1,5 +1,6 @@
 """What a destination does, and the two that keep no count: standard output and a Python caller."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import IO, Any, NamedTuple
 
@@ -67,6 +68,10 @@ class StreamSink(Sink):
         self._stream = stream
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
+        if self._stream.isatty():  # JSON leaves the C1 controls as they are, and terminals obey them
+            payloads = [
+                re.sub(rb"\xc2([\x80-\x9f])", lambda m: b"\\u%04x" % m[1][0], data) for data in payloads
+            ]
         self._stream.writelines(payloads)
         self._stream.flush()
         return []

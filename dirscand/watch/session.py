@@ -39,6 +39,7 @@ class Request:
     arrived: float = field(default_factory=time.monotonic)
     awaited: list[Pass] = field(default_factory=list)
     answered: threading.Event = field(default_factory=threading.Event)
+    unchecked: bool = False  # there were too many unwatchable directories to look at
     reply: Message | None = None
 
 
@@ -149,7 +150,7 @@ class Session:
         if points:
             is_network.cache_clear()
         self._watcher.whole.update(self._directories.at(list(points)[:900]).values())
-        if points or ROOT not in self._watcher.polled or self._root is None:
+        if points or self._root is None or not is_network(self._root[0]):
             before, self._root = self._root, self._root_identity()
             if before != self._root:
                 self._watcher.whole.add(ROOT)
@@ -187,8 +188,8 @@ class Session:
             polled = list(self._watcher.polled.union(unwatched))
             work = Pass(stats=self._stats, descends=False, horizon=horizon, directories=polled)
         else:
-            few = len(unwatched) <= _CHECKED_PER_REQUEST and not self._watcher.polled.intersection(unwatched)
-            work = Pass(full=True, descends=False, directories=unwatched if few else [])
+            request.unchecked = len(unwatched) > _CHECKED_PER_REQUEST
+            work = Pass(full=True, descends=False, directories=[] if request.unchecked else unwatched)
         self._asked.append(work)
         request.awaited = [work, self._rescan]
         if request.refresh:
@@ -268,7 +269,7 @@ class Session:
         for request in list(self._waiting):
             patient = status["starting"] and time.monotonic() - request.arrived < _CATCH_UP_PATIENCE
             if all(work.done for work in request.awaited) and not (patient and not self._is_exact(request)):
-                request.reply = status | {"exact": self._is_exact(request)}
+                request.reply = status | {"exact": self._is_exact(request), "as_of": self._as_of}
                 request.answered.set()
                 self._waiting.remove(request)
 
@@ -278,7 +279,7 @@ class Session:
             return True
         # On a first crawl every listing is new and watched; after a restart some are still old.
         caught_up = self._catch_up.done and (self._first.done or self._as_of is None)
-        return caught_up and not self._watcher.polled
+        return caught_up and not (self._watcher.polled or request.unchecked)
 
     def close(self) -> None:
         for request in (*self._unflushed, *self._flushed, *self._waiting):

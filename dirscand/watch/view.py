@@ -4,9 +4,10 @@ import logging
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
+from weakref import WeakSet
 
 from dirscand.config.source import Source
 from dirscand.config.state import Lock, State
@@ -46,6 +47,7 @@ class View:
         self._path = schema.index_path(state, source.selection)
         self._index: Index | None = None
         self._asked: tuple[Window, Freshness, bool] = EVERYTHING, "fresh", False
+        self._readers: WeakSet[Generator[Any, None, None]] = WeakSet()
         state.prepare()
 
     @property
@@ -55,6 +57,8 @@ class View:
         return self._index
 
     def close(self) -> None:
+        for reader in list(self._readers):  # one that was abandoned still holds a transaction
+            reader.close()
         if self._index:
             self._index.connection.close()
             self._index = None
@@ -71,7 +75,9 @@ class View:
         """Run a query, on a rebuilt index if this one turns out to be damaged."""
         started = False
         try:
-            for item in query(self.index):
+            if isinstance(reader := query(self.index), Generator):
+                self._readers.add(reader)
+            for item in reader:
                 started = True
                 yield item
         except sqlite3.DatabaseError as error:

@@ -33,8 +33,6 @@ class Watcher(Observer):
         """Watch first and list second, so that no change falls between the two."""
         for directory in directories:
             was_polled = directory.id in self.polled
-            if directory.network and self.watches is not None:
-                self.watches.remove(directory.id)
             # At the limit, `rebalance` alone hands out watches to those that lost out.
             if (
                 directory.network
@@ -56,6 +54,10 @@ class Watcher(Observer):
                 )
                 log.warning(self.limit)
             return False
+
+    def on_network(self, directory: int) -> None:
+        self.on_removed([directory])
+        self.polled.add(directory)
 
     def _promote(self, directory: int) -> None:
         self.polled.discard(directory)

@@ -174,7 +174,8 @@ class Crawler:
     def _visit(self, work: Pass, directory: Directory) -> Visit:
         _, path, link, _, stamp, trusted, digest, *_ = directory
         full = self._is_full(work, directory)
-        stats = work.stats and (full or stamp is None or not self._source.immutable)
+        # A stamp that is only too fresh to trust needs a second listing, and no stat of each file.
+        stats = work.stats and (full or stamp is None or bool(trusted and not self._source.immutable))
         return (
             path,
             link,

@@ -17,6 +17,7 @@ from dirscand.index.blocks import NANO, is_unknown, numbers
 _TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp")
 # rsync's temporaries, NFS's deleted-but-open files, the swap and lock files of editors, and our own staging
 _TRANSIT_HIDDEN = re.compile(rb"\.(?:.+\.[A-Za-z0-9]{6}|nfs.*|.+\.sw[a-px]|#.*|~lock\..*|dirscand-.*)", re.S)
+_TRANSIT_SIGNS = (b"\0.", *(suffix + b"\0" for suffix in _TRANSIT_SUFFIXES))
 _TRANSIT_DIRECTORY = b".~tmp~"  # rsync --delay-updates
 _NO_DATE = Window(UNDATED, UNDATED)
 
@@ -106,8 +107,7 @@ class Rules:
         """A shortcut past `against_file` for the usual directory, in which nothing is left out."""
         if self._file_pattern or self._globs or path in self._output_folders:
             return False
-        names = b"\0" + joined_names + b"\0"
-        return not (b"\0." in names or any(suffix + b"\0" in names for suffix in _TRANSIT_SUFFIXES))
+        return not any(map((b"\0" + joined_names + b"\0").__contains__, _TRANSIT_SIGNS))
 
     def place(self, path: bytes, misreads: Misreads) -> Place:
         if not self._by_directory:

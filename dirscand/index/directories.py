@@ -110,7 +110,8 @@ class Directories:
     ) -> None:
         self._execute(
             "update directories set stamp = ?, ctime = ?, listed = ?, trusted = ?, digest = ?, network = ?,"
-            " has_links = ?, error = null where id = ?",
+            " has_links = ?, error = null,"
+            " active = (select ifnull(max(active), 0) from blocks where directory = ?8) where id = ?8",
             (stamp, DIRECTORY_STAMP.unpack(stamp)[3], listed, trusted, digest, network, has_links, directory),
         )
 

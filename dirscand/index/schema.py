@@ -83,7 +83,9 @@ def index_path(state: State, selection: Selection) -> str:
 
 def connect(path: str) -> sqlite3.Connection:
     # A cache may lose its last commits to a power cut; Writer.sequence keeps marks safe from that.
-    return database.connect(path, MIGRATIONS, "normal")
+    connection = database.connect(path, MIGRATIONS, "normal")
+    connection.execute("pragma cache_size = -8000")
+    return connection
 
 
 def discard(path: str) -> None:

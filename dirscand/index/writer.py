@@ -70,7 +70,6 @@ class Writer:
         """The first files of a directory."""
         if seen.files:
             self._insert(directory, b"", seen)
-            self._execute("update directories set active = ? where id = ?", (seen.active, directory))
 
     def replace_files(self, directory: int, seen: Block, keep: Collection[bytes]) -> bool:
         """`seen` is all there is, apart from the names to `keep`, which could not be looked at."""
@@ -78,7 +77,7 @@ class Writer:
         stored = list(self._stored(directory, b"", None))
         if not stored:
             self.add_files(directory, seen)
-            return bool(names)
+            return self._finish(directory, bool(names))
         changed = [self._merge(directory, block, seen, names, None, keep) for block in stored]
         return self._finish(directory, any(changed))
 

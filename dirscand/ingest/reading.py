@@ -33,7 +33,7 @@ from dirscand.readers.lines import Patience, Piece
 from dirscand.readers.position import START
 from dirscand.readers.reader import reader_for
 from dirscand.readers.records import Bad, Held, Unreadable
-from dirscand.sinks.base import Run
+from dirscand.sinks.base import Run, as_json_lines
 
 _HOLE_SECONDS = 600.0  # how long NUL bytes in the middle of a file get to be filled in
 
@@ -43,7 +43,7 @@ Step = tuple[Update, Run | None]
 class FileJob:
     def __init__(self, job: Job, reading: Reading) -> None:
         self._job, self._reading = job, reading
-        self._reader = reader_for(reading.handlers[job.handler])
+        self._reader = reader_for(reading.handlers[job.handler], reading.encode is as_json_lines)
         self._stamp = job.stamp
         self._stream: Stream | None = None
         self._superseded: int | None = None

@@ -107,7 +107,7 @@ class OpenFile:
                     fingerprint.position(start, count, 0, None, by_count=True),
                 )
         else:
-            yield from self._lines(self._content, start, fingerprint, tail, None, self.patience)
+            yield from self._lines(self._content, start, fingerprint, tail, None, self.patience, self._reader.verbatim)
 
     def read_again(self, end: Position) -> Iterator[tuple[Parsed, int]]:
         """What was read up to `end`, with the number of each piece's first item."""
@@ -136,6 +136,7 @@ class OpenFile:
         tail: bytes,
         end: int | None,
         patience: Patience,
+        verbatim: bool = False,
     ) -> Iterator[Piece]:
         separator = (self._handler.record_separator or "\n").encode().replace(b"\r\n", b"\n")
         if separator == b"\n" and b"\n" not in content.head and b"\r" in content.head[:-1]:
@@ -143,6 +144,7 @@ class OpenFile:
         reader = LineReader(
             self._reader.line_format, separator, self._encoding_of(content), start, fingerprint, tail
         )
+        reader.verbatim = verbatim and separator == b"\n" and self._handler.encoding == "utf-8"
         return reader.read(content.blocks(start.offset, end), patience, content.plain)
 
     def _counted(self, start: int, end: int | None) -> Iterator[tuple[Parsed, int]]:

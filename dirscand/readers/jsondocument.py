@@ -24,12 +24,13 @@ def is_document(head: bytes, whole: bool) -> bool:
             return True
         # An array alone on its line is a document, which may be written again with more in it.
         return whole and not rest.strip() and holds_records(json.loads(first.decode("latin-1")))
-    if not first.startswith(b"{") or first.endswith((b"{", b"[")):
-        return first.startswith(b"{")
-    later = [line.rstrip() for line in rest.split(b"\n", 20)[:20] if line.strip()]
-    if not later or (first.endswith(b"}") and later[0].startswith(b"{")) or is_value(first):
+    if not first.startswith(b"{") or is_value(first):
         return False
-    return not any(line.startswith(b"{") and is_value(line) for line in later)
+    # An object over several lines, unless whole objects follow: then the first line is only broken.
+    later = [line.rstrip() for line in rest.split(b"\n", 20)[:20] if line.strip()]
+    if first.endswith((b"{", b"[")):
+        return True
+    return bool(later) and not any(line.startswith(b"{") and (first.endswith(b"}") or is_value(line)) for line in later)
 
 
 class DocumentReader:

@@ -2,7 +2,10 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -20,12 +23,16 @@ from dirscand.readers.records import (
 
 decode = msgspec.json.Decoder().decode
 encode = msgspec.json.Encoder().encode
+_check_object = msgspec.json.Decoder(msgspec.defstruct("Unbuilt", [], gc=False)).decode
+_QUOTE = ord('"')  # an object without one is empty
 _STANDARD = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\x1e]*")
 _SAFE_LENGTH = 2 * MAX_DEPTH  # a shorter line cannot be nested too deeply
 
 
 def is_value(text: bytes) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(_check_object(text))
     try:
         json.loads(text.decode("latin-1"))
     except (ValueError, RecursionError):
@@ -79,6 +86,17 @@ class JsonLines(LineFormat):
                         items.append(item)
                         numbers.append(number)
         return Parsed(items, numbers)
+
+    def are_records(self, data: bytes, lines: list[bytes]) -> bool:
+        try:
+            deque(map(_check_object, lines), 0)
+            if not data.isascii():
+                data.decode()
+        except (ValueError, RecursionError):
+            return False
+        brackets = (line.count(b"[") + line.count(b"{") for line in lines if len(line) > _SAFE_LENGTH)
+        shallow = max(map(len, lines)) <= _SAFE_LENGTH or max(brackets) <= MAX_DEPTH
+        return shallow and b"\r" not in data and all(map(bytes.__contains__, lines, repeat(_QUOTE)))
 
     def _values(self, line: bytes) -> Iterator[Any]:
         try:

@@ -37,6 +37,7 @@ class LineReader:
         tail: bytes,
     ) -> None:
         """`fingerprint` is that of the content before `start`, and `tail` what was delivered after it."""
+        self.verbatim = False  # whether records that are JSON already may stay bytes
         self._make = make
         self._format = make(start.context)
         self._separator = separator
@@ -84,7 +85,10 @@ class LineReader:
         rest = lines.pop()
         if not lines:
             return rest
-        parsed = self._parse(self._format, buffer, lines, False)
+        if self.verbatim and not self._from_tail and self._format.are_records(buffer, lines):
+            parsed = Parsed(lines, range(self._lines + 1, self._lines + 1 + len(lines)))
+        else:
+            parsed = self._parse(self._format, buffer, lines, False)
         if parsed.left:
             rest = self._separator.join([*lines[-parsed.left :], rest])
         if used := len(lines) - parsed.left:

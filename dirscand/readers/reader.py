@@ -31,7 +31,7 @@ def choose_handler(handlers: Sequence[Handler], *names: bytes) -> int | None:
 
 
 class Reader:
-    def __init__(self, handler: Handler) -> None:
+    def __init__(self, handler: Handler, to_json: bool = False) -> None:
         self.handler = handler
         self.plugin = None if handler.type in BUILT_IN else _load_plugin(handler)
         self.line_format = _line_format(handler)
@@ -46,6 +46,8 @@ class Reader:
         if handler.field_names and not handler.record_passthrough:
             names = handler.field_names
             self._steps.append(lambda record: dict(zip(names, map(record.get, names))))
+        # From JSON to JSON with nothing to change, a record need only be checked, not built.
+        self.verbatim = to_json and not self._steps
 
     def shape(self, items: list[Any]) -> list[Any]:
         for step in self._steps:

@@ -72,6 +72,10 @@ class LineFormat:
                 items.append(Bad(wrong_encoding(self.handler)))
         return Parsed(items, range(first, first + len(lines)))
 
+    def are_records(self, data: bytes, lines: list[bytes]) -> bool:
+        """Whether each line is one good record, written as JSON. Faster than `parse`, and may say no in doubt."""
+        return False
+
     def record(self, line: str) -> Item:
         """By default a line is one field of text."""
         return {self.handler.field_names[0] if self.handler.field_names else "line": line}

@@ -36,7 +36,11 @@ def as_runs(runs: list[Run]) -> list[Run]:
 
 
 def as_json_lines(runs: list[Run]) -> bytes:
-    return b"".join([_encode_lines(run.records) for run in runs])
+    """A run's records may be lines of JSON already."""
+    parts: list[bytes] = []
+    for run in runs:
+        parts += run.records if type(run.records[0]) is bytes else [_encode_lines(run.records)[:-1]]
+    return b"\n".join([*parts, b""])
 
 
 class Sink:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
+import msgspec
+
 from dirscand.sinks.base import Run
 from dirscand.sinks.columns import Column, as_text, column_of, json_text, narrow_groups
 from dirscand.text import storable
@@ -46,7 +48,7 @@ def to_rows(encode: Callable[[list[Column]], Any], with_origin: bool, runs: list
     return tables
 
 
-def flat_values(columns: list[Column]) -> list[Any]:
+def flat_values(columns: list[Column]) -> bytes:
     """For SQLite: row after row in one list. A column there holds values of any type."""
     width = len(columns)
     flat: list[Any] = [None] * (width * len(columns[0].values))
@@ -57,7 +59,7 @@ def flat_values(columns: list[Column]) -> list[Any]:
         elif column.kind == "text" and not column.types.isdisjoint((int, dict, list)):
             values = [json_text(value) if _needs_text(value) else value for value in values]
         flat[at::width] = values
-    return flat
+    return msgspec.msgpack.encode(flat)  # several times faster between processes than pickle
 
 
 def _needs_text(value: Any) -> bool:

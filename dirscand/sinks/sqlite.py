@@ -5,12 +5,18 @@ import sqlite3
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import msgspec
+
 from dirscand.database import journal_mode
 from dirscand.errors import DirscandError
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import flat_values
 
 _PARAMETERS = 999  # in one statement; many rows at once go in twice as fast as one at a time
+
+
+def _in_rows(values: list[Any], width: int) -> list[list[Any]]:
+    return [values[at : at + width] for at in range(0, len(values), width)]
 
 
 class Sqlite(Dialect):
@@ -30,6 +36,8 @@ class Sqlite(Dialect):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             self.connection = sqlite3.connect(path, timeout=60, isolation_level=None)
             self.connection.execute("pragma synchronous = full")
+            self.connection.execute("pragma cache_size = -32000")  # a whole batch
+            self.connection.execute("pragma wal_autocheckpoint = 4000")
             if new:  # so that those who read it do not hold up the load
                 self.connection.execute("pragma page_size = 16384")
                 self.connection.execute(f"pragma journal_mode = {journal_mode(path)}")
@@ -55,18 +63,19 @@ class Sqlite(Dialect):
     def widen(self, table: str, column: str, new_type: str) -> None:
         """Never needed: all kinds have the same type."""
 
-    def load(self, table: str, columns: Sequence[str], data: list[Any]) -> bool:
+    def load(self, table: str, columns: Sequence[str], data: bytes) -> bool:
+        values = msgspec.msgpack.decode(data)
         head = f"insert into {self.quote(table)} ({', '.join(map(self.quote, columns))}) values "
         row = f"({','.join('?' * len(columns))})"
         step = _PARAMETERS // len(columns) * len(columns)
-        whole = len(data) - len(data) % step
+        whole = len(values) - len(values) % step
         many = head + ",".join([row] * (step // len(columns)))
-        self.connection.executemany(many, (data[at : at + step] for at in range(0, whole, step)))
-        self.connection.executemany(head + row, self.rows(data[whole:], len(columns)))
+        self.connection.executemany(many, (values[at : at + step] for at in range(0, whole, step)))
+        self.connection.executemany(head + row, _in_rows(values[whole:], len(columns)))
         return True
 
-    def rows(self, data: list[Any], width: int) -> list[list[Any]]:
-        return [data[at : at + width] for at in range(0, len(data), width)]
+    def rows(self, data: bytes, width: int) -> list[list[Any]]:
+        return _in_rows(msgspec.msgpack.decode(data), width)
 
     def refusal(self, error: Exception) -> str | None:
         return str(error) if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError) else None

@@ -163,13 +163,8 @@ class View:
                 raise DirscandError(f"{self.source.name} is not indexed yet, and {reply['fault']}")
             self.problems.append(f"{self.source.name}: {reply['fault']}")
         if not reply["exact"]:
-            why = (
-                "the daemon is catching up"
-                if reply["starting"]
-                else "polled"
-                if reply["polled"]
-                else "stalled"
-            )
+            why = "the daemon is catching up" if reply["starting"] else "polled"
+            why = "stalled" if reply.get("fault") else why
             self._note_age(why, reply["as_of"])
 
     def _crawl(self) -> None:

@@ -1,9 +1,11 @@
 """Where tasks run: here, on threads, on processes or on a Dask cluster. All take the same tasks."""
 
+import fcntl
 import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from dirscand.errors import ConfigError, DirscandError, import_extra
@@ -86,6 +88,10 @@ class Pool:
 
                 self.kind, self.width = "processes", width
                 self._executor = ProcessPoolExecutor(width, get_context("fork"), _start_worker)
+                # Results come through one pipe, which at its usual 64 KiB costs as much as parsing them.
+                with suppress(OSError, AttributeError):
+                    results = self._executor._result_queue._reader  # type: ignore[attr-defined]
+                    fcntl.fcntl(results.fileno(), fcntl.F_SETPIPE_SZ, 2**20)
 
     def _join_cluster(self, address: str) -> None:
         distributed = import_extra("distributed", "dask")

@@ -83,7 +83,9 @@ class Pipeline:
                 (group, size, pool.submit(read_files, group, self.reading, limit) if as_task else None)
             )
             weight += size
-            while flight and (len(flight) >= pool.capacity or weight > _IN_FLIGHT):
+            # Processes get enough to stay busy while a batch is being committed.
+            capacity = pool.capacity + 12 * (pool.kind == "processes")
+            while flight and (len(flight) >= capacity or weight > _IN_FLIGHT):
                 weight -= flight[0][1]
                 yield from self._finish(*flight.popleft())
         while flight:

@@ -107,7 +107,9 @@ class OpenFile:
                     fingerprint.position(start, count, 0, None, by_count=True),
                 )
         else:
-            yield from self._lines(self._content, start, fingerprint, tail, None, self.patience, self._reader.verbatim)
+            yield from self._lines(
+                self._content, start, fingerprint, tail, None, self.patience, self._reader.verbatim
+            )
 
     def read_again(self, end: Position) -> Iterator[tuple[Parsed, int]]:
         """What was read up to `end`, with the number of each piece's first item."""

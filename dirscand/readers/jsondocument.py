@@ -30,7 +30,9 @@ def is_document(head: bytes, whole: bool) -> bool:
     later = [line.rstrip() for line in rest.split(b"\n", 20)[:20] if line.strip()]
     if first.endswith((b"{", b"[")):
         return True
-    return bool(later) and not any(line.startswith(b"{") and (first.endswith(b"}") or is_value(line)) for line in later)
+    return bool(later) and not any(
+        line.startswith(b"{") and (first.endswith(b"}") or is_value(line)) for line in later
+    )
 
 
 class DocumentReader:

@@ -1,6 +1,5 @@
 """Trees, timers and the table for the benchmark."""
 
-import json
 import os
 import shlex
 import shutil

@@ -20,12 +20,21 @@ def measure(bench):
 
     def sample(name):
         # The same in any order and spacing. DuckDB respells times, so they are left out.
-        paths = {"dirscand": folder.glob("out/*.jsonl"), "jq": [bench.output]}.get(name, [folder / "out.json"])
-        records = (record for path in paths for record in msgspec.json.Decoder().decode_lines(path.read_bytes()))
-        return sum(hash((r["instance_id"], r["load"], r["host"], r["image"]["size_gb"], len(r))) for r in records)
+        paths = {"dirscand": folder.glob("out/*.jsonl"), "jq": [bench.output]}.get(
+            name, [folder / "out.json"]
+        )
+        records = (
+            record for path in paths for record in msgspec.json.Decoder().decode_lines(path.read_bytes())
+        )
+        return sum(
+            hash((r["instance_id"], r["load"], r["host"], r["image"]["size_gb"], len(r))) for r in records
+        )
 
     entrants = {"DuckDB": duckdb(f"copy (from {files}) to 'out.json'")}
-    entrants |= {"jq": f"find {tree} -type f -print0 | xargs -0 jq -c .", "dirscand": ours("ingest", tree, "--to", "jsonl:out")}
+    entrants |= {
+        "jq": f"find {tree} -type f -print0 | xargs -0 jq -c .",
+        "dirscand": ours("ingest", tree, "--to", "jsonl:out"),
+    }
     times = bench.race(entrants, bench.forget, sample)
     race_row("C: ingest to JSON lines", times, "2x DuckDB", times["DuckDB"] >= 2 * times["dirscand"])
 

@@ -138,9 +138,7 @@ def readers(bench):
         )
         entrants = {"our Python interface": [sys.executable, "-c", script]}
         if function:
-            entrants["DuckDB"] = duckdb(
-                f"copy (from {function}('{tree}/*')) to 'out.json'"
-            )
+            entrants["DuckDB"] = duckdb(f"copy (from {function}('{tree}/*')) to 'out.json'")
         entrants["dirscand"] = ours("read", tree, *(["--handler", json.dumps(handler)] if handler else []))
         race_row(f"read 400,000 records: {work}", bench.race(entrants, repeats=1))
         assert len(bench.printed()) == 400_000

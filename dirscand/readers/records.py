@@ -73,7 +73,7 @@ class LineFormat:
         return Parsed(items, range(first, first + len(lines)))
 
     def are_records(self, data: bytes, lines: list[bytes]) -> bool:
-        """Whether each line is one good record, written as JSON. Faster than `parse`, and may say no in doubt."""
+        """Whether each line is one good record as JSON. Faster than `parse`; says no when in doubt."""
         return False
 
     def record(self, line: str) -> Item:

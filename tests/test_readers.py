@@ -92,6 +92,20 @@ def test_a_bad_first_line(read, first):
     assert "line 1: rejected" in problems
 
 
+def test_a_title_above_a_document(read):
+    records, problems = read("a.json", "// exported\n" + json.dumps(AB, indent=1))
+    assert records == AB
+    assert "line 1: rejected" in problems
+
+
+@pytest.mark.parametrize(("indent", "line"), [(None, 1), (1, 2 + 4 * 7)])
+def test_rejects_in_an_array_have_their_line(read, indent, line):
+    content = json.dumps([{"id": n, "v": "x" if n == 7 else n} for n in range(20)], indent=indent)
+    records, problems = read("a.json", content, type="jsonfile", types={"v": "integer"})
+    assert len(records) == 19
+    assert f"line {line}: rejected" in problems
+
+
 def test_a_broken_element_of_an_array(read):
     records, problems = read(
         "a.json", json.dumps([{"id": n, "x": {"y": n}} for n in range(3)], indent=2).replace('"y": 1', "y")
@@ -131,6 +145,7 @@ def test_a_record_separator(read):
         "a\tb\n1\té\n2\ty\n",
         "a|b|\n1|é|\n2|y|\n",
         "a,b\r1,é\r2,y\r",
+        'a, b\n1, é\n2, "y"\n',
         "sep=;\na;b\n1;é\n2;y\n",
         '"a", b \n"1","é"\n\n,\n2,y\n\n',
         "Monthly report\na,b\n1,é\n2,y\n",
@@ -153,6 +168,7 @@ def test_another_encoding_needs_the_option_and_says_so(read, encoding):
 
 
 def test_csv_headers(read):
+    assert read("a.csv", "Who,,Where,\na,b,c,d\n1,2,3,4\n")[0] == [dict(zip("abcd", "1234"))]
     assert read("a.csv", "a,a,,c\n1,2,3,4\n")[0] == [{"a": "1", "a_2": "2", "column_3": "3", "c": "4"}]
     assert read("a.csv", "B,A\né,1\ny,2\n", type="csvfile", field_names=["a", "b"])[0] == AB
     assert read("a.csv", "1,é\n2,y\n", type="csvfile", field_names=["a", "b"], header_record=False)[0] == AB

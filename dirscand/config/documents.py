@@ -49,8 +49,9 @@ def read_document(path: str) -> dict[str, Any]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if not key.startswith("#") and found.setdefault(key, value) != value:
+        if key in found and found[key] != value and not key.startswith("#"):
             raise ValueError(f"key {key!r} is given twice")
+        found[key] = value
     return found
 
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 _INTEGER = re.compile(r"\s*([+-]?[0-9]{1,4000})(?:\.0*)?\s*").fullmatch
@@ -50,8 +51,11 @@ def _null(value: Any) -> None:
 
 
 def _auto(value: Any) -> Any:
-    if type(value) is not str:
-        return value
+    return _auto_text(value) if type(value) is str and len(value) <= 100 else value
+
+
+@lru_cache(maxsize=8192)  # most columns repeat a few values
+def _auto_text(value: str) -> Any:
     if match := _PLAIN_NUMBER(value):
         return float(value) if match[1] else int(value)
     return _BOOLEANS.get(value.lower(), value) if value else None

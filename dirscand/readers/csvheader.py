@@ -21,7 +21,7 @@ def dialect(handler: Handler, separator: str) -> dict[str, Any]:
     quoting = (
         {"quotechar": handler.quote} if handler.quote else {"quoting": csv.QUOTE_NONE, "quotechar": None}
     )
-    return {"delimiter": separator, **quoting}
+    return {"delimiter": separator[0], "skipinitialspace": separator[1:] == " ", **quoting}
 
 
 def find_layout(handler: Handler, lines: list[str]) -> Layout:
@@ -36,6 +36,10 @@ def find_layout(handler: Handler, lines: list[str]) -> Layout:
     _, layout = max(scored, key=lambda pair: pair[0])
     if layout.width == 1:
         layout = layout._replace(separator=separators[0])
+    elif layout.width and not handler.field_separator:
+        header = sample[layout.skipped]  # "a, b, c" is typed by hand, and its spaces are no part of any value
+        if header.count(layout.separator) == header.count(layout.separator + " "):
+            layout = layout._replace(separator=layout.separator + " ")
     return layout._replace(skipped=skipped + layout.skipped)
 
 
@@ -61,12 +65,21 @@ def _layout_with(handler: Handler, separator: str, sample: list[str]) -> tuple[t
     table = next(line for line, row in filled if len(row) >= width and line >= header)
     if any(line == table - 1 and not any(row) for line, row in rows):
         header = table
+    (_, upper), (below, lower), *_ = [*(pair for pair in filled if pair[0] >= header), (header, [])]
+    if _spans_columns(upper, lower):
+        header = below
     header_row = next(row for line, row in filled if line == header)
     if not handler.header_record:
         header = filled[0][0]
     # A separator that is only part of the values leaves a first line that looks like a title.
     score = (width > 1, widths[width] - sum(line < header for line, _ in filled), len(header_row))
     return score, Layout(separator, header, width)
+
+
+def _spans_columns(upper: list[str], lower: list[str]) -> bool:
+    """Whether `upper` is a spreadsheet's merged cells, above the real header."""
+    names = len(set(lower)) == len(upper) and all(re.search(r"[^\W\d]", cell) for cell in lower)
+    return names and upper.count("") >= max(2, len(upper) / 2) and any(upper[1:])
 
 
 def _is_title(row: list[str], width: int) -> bool:

@@ -4,20 +4,28 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, repeat
+from operator import itemgetter
 from typing import Any
 
+import msgspec
+
 from dirscand.config.handlers import Handler
+from dirscand.readers.content import BLOCK
 from dirscand.readers.jsonlines import JsonLines, checked, holds_records, is_value, syntax_error
 from dirscand.readers.records import MAX_RECORD, TOO_DEEP, TOO_LARGE, Bad, Parsed, Unreadable, wrong_encoding
 
 _decode_at = json.JSONDecoder().raw_decode
+_split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_TITLE = re.compile(rb"\A\s*+(?:[^\[{\n][^\n]*+\n\s*+){0,5}")
+_rest_of_line = re.compile(r".*").match
 _next_token = re.compile(r"[^ \t\r\n,\ufeff]").search
 _NEAR_THE_END = 16  # an error this close to the end of a block may only be a token cut in two
 
 
 def is_document(head: bytes, whole: bool) -> bool:
     """Whether content that starts with `head` is a document, as opposed to one value a line."""
-    first, _, rest = head.removeprefix(codecs.BOM_UTF8).lstrip().partition(b"\n")
+    first, _, rest = _TITLE.sub(b"", head.removeprefix(codecs.BOM_UTF8), 1).partition(b"\n")
     first = first.rstrip()
     if first.startswith(b"["):
         if not is_value(first):
@@ -40,6 +48,8 @@ class DocumentReader:
 
     def __init__(self, handler: Handler, blocks: Iterable[bytes], encoding: str) -> None:
         self._handler = handler
+        self._format = JsonLines(handler)
+        self._tried: str | None = None  # the text on which the shortcut has had its chance
         self._texts = codecs.iterdecode(blocks, encoding)
         self._text = ""
         self._at = 0
@@ -47,37 +57,57 @@ class DocumentReader:
         self._counted = 0
 
     def read(self) -> Iterator[Parsed]:
-        as_item = JsonLines(self._handler).item
-        parsed, size = Parsed([], []), 0
+        """Each value at the top, or in an array at the top."""
+        items: list[Any] = []
         lines: list[int] = []
+        size, in_array = 0, False
         try:
-            for value, line, length in self._values():
-                if (item := as_item(value)) is not None:
-                    parsed.items.append(item)
-                    lines.append(line)
-                if (size := size + length) > 2**20:
-                    yield Parsed(parsed.items, lines)
-                    parsed, lines, size = Parsed([], []), [], 0
+            while token := self._token():
+                if token == ("]" if in_array else "["):
+                    in_array = not in_array
+                    self._at += 1
+                    continue
+                line = self._line_here()
+                if in_array and token == "{" and (run := self._many_objects(line)):
+                    items, lines, size = items + run.items, [*lines, *run.lines], BLOCK
+                else:
+                    value, length = self._value(line, in_array)
+                    size += length
+                    if (item := self._format.item(value)) is not None:
+                        items.append(item)
+                        lines.append(line)
+                if size >= BLOCK:
+                    yield Parsed(items, lines)
+                    items, lines, size = [], [], 0
+            if in_array:
+                message = f"line {self._line_here()}: the file ends before its array is closed"
+                raise Unreadable(message, may_be_unfinished=True)
         except Unreadable:
-            yield Parsed(parsed.items, lines)
+            yield Parsed(items, lines)
             raise
-        yield Parsed(parsed.items, lines)
+        yield Parsed(items, lines)
 
-    def _values(self) -> Iterator[tuple[Any, int, int]]:
-        """Each value at the top, or in an array at the top, with its line and its length."""
-        in_array = False
-        while token := self._token():
-            if token == ("]" if in_array else "["):
-                in_array = not in_array
-                self._at += 1
-                continue
-            line = self._line_here()
-            value, length = self._value(line, in_array)
-            yield value, line, length
-        if in_array:
-            raise Unreadable(
-                f"line {self._line_here()}: the file ends before its array is closed", may_be_unfinished=True
-            )
+    def _many_objects(self, line: int) -> Parsed | None:
+        """A shortcut: at one go, all elements up to the last that starts as this one does."""
+        text, at = self._text, self._at
+        if self._tried is text:
+            return None
+        self._tried = text
+        end = text.rfind(text[at : text.find(":", at, at + 200) + 1] or "\0")
+        span = text[at:end]
+        try:
+            elements = list(map(bytes, _split_array("[" + span.rstrip(" \t\r\n,") + "]")))
+        except (ValueError, RecursionError):
+            return None
+        heights = list(map(bytes.count, elements, repeat(b"\n")))
+        gap, uneven = divmod(span.count("\n") - sum(heights), len(elements) or 1)
+        if end <= at or uneven or set(map(itemgetter(0), elements)) != {ord("{")}:
+            return None
+        parsed = self._format.parse(elements, 0, True)
+        if len(parsed.items) != len(elements):
+            return None
+        self._at = end
+        return Parsed(parsed.items, list(accumulate([height + gap for height in heights[:-1]], initial=line)))
 
     def _token(self) -> str:
         while not (found := _next_token(self._text, self._at)):
@@ -106,6 +136,9 @@ class DocumentReader:
                 problem = syntax_error(error)
             if in_array and self._skip_element():
                 return Bad(problem), 0
+            if not in_array and self._text[self._at] != "{":  # a title, or a comment
+                start, self._at = self._at, _rest_of_line(self._text, self._at).end()  # type: ignore[union-attr]
+                return Bad(problem), self._at - start
             raise Unreadable(f"line {line}: {problem}", may_be_unfinished=problem != TOO_DEEP)
 
     def _skip_element(self) -> bool:

@@ -106,7 +106,9 @@ class WebLog(LineFormat):
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
         # Apache escapes what is not ASCII and apachelogs expects that; other servers do not.
         filled = {
-            number: line if line.isascii() else line.decode("ascii", "backslashreplace").encode()
+            number: line.strip()
+            if line.isascii()
+            else line.strip().decode("ascii", "backslashreplace").encode()
             for number, line in enumerate(lines, first)
             if line.strip()
         }

@@ -9,7 +9,6 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.support import COMMAND, Site, build_slowfs, slow_mount
 
@@ -19,11 +18,6 @@ TREES = {
     "C": ["--hosts", "10", "--days", "50", "--files", "20", "--records", "100"],
 }
 EMPTY_TYPER = [sys.executable, "-c", "import typer\ndef main(name: str = ''): pass\ntyper.run(main)"]
-
-
-class Run(NamedTuple):
-    seconds: float
-    megabytes: float  # the peak of the largest process
 
 
 class Bench:
@@ -62,7 +56,7 @@ class Bench:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def run(self, command):
-        """A text is run by the shell. Standard output goes to `self.output`."""
+        """Returns the seconds it took. A text is run by the shell. Standard output goes to `self.output`."""
         command = ["sh", "-c", command] if isinstance(command, str) else list(map(str, command))
         self.output.unlink(missing_ok=True)
         with open(self.output, "wb") as output, open(self.work / "messages", "w+") as messages:
@@ -70,11 +64,10 @@ class Bench:
             process = subprocess.Popen(
                 command, stdout=output, stderr=messages, env=self.site.env, cwd=self.site.folder
             )
-            _, status, usage = os.wait4(process.pid, 0)
+            status = process.wait()
             seconds = time.perf_counter() - started
-            process.returncode = status
         assert status == 0, f"{shlex.join(command)}: {Path(messages.name).read_text()}"
-        return Run(seconds, usage.ru_maxrss / 1000)
+        return seconds
 
     def peak_memory(self, command):
         """Of all its processes together, in MB, with shared pages counted once."""
@@ -94,7 +87,7 @@ class Bench:
         for _ in range(repeats or self.repeats):
             for name, entrant in entrants.items():
                 before and before()
-                times[name].append(timed(entrant) if callable(entrant) else self.run(entrant).seconds)
+                times[name].append(timed(entrant) if callable(entrant) else self.run(entrant))
                 if answer and name not in answers:
                     answers[name] = answer(name)
         checked = [found for found in answers.values() if found is not None]

@@ -10,7 +10,7 @@ from tests.bench.wide import BLOCKS
 COUNT_READS = """
 import sys
 from dirscand import DirectoryScanner
-import dirscand.ingest.delivery, dirscand.ingest.handout, dirscand.ingest.plain, dirscand.crawl.crawler
+list(DirectoryScanner(sys.argv[2], last_modified_start="auto"))  # loads the code
 read = lambda: int(open("/proc/self/io").read().split()[1])
 before = read()
 with DirectoryScanner(sys.argv[1], consumer="large", last_modified_start="auto") as scanner:
@@ -29,20 +29,16 @@ def measure(bench):
     for name, gigabytes in (("lines.json", 5), ("table.csv", 5), ("array.json", 1)):
         folder = bench.made(f"large-{name}", partial(make, name, gigabytes))
         bench.forget()
-        run = bench.run(" ".join(map(str, ours("ingest", folder, "--consumer", "large", "> /dev/null"))))
-        speed = f"{gigabytes * 1000 / run.seconds:.0f} MB/s"
-        row(
-            f"one {gigabytes} GB {name}: memory",
-            f"{run.megabytes:.0f} MB, at {speed}",
-            "",
-            "200 MB",
-            run.megabytes < 200,
-        )
+        peak = bench.peak_memory(ours("ingest", folder, "--consumer", "large"))
+        row(f"one {gigabytes} GB {name}: peak memory", f"{peak:.0f} MB", "", "200 MB", peak < 200)
         if name == "lines.json":
             with open(folder / name, "ab") as file:
                 file.write(b'{"appended": true}\n')
             read = int(
-                subprocess.check_output([sys.executable, "-c", COUNT_READS, folder], env=bench.site.env)
+                subprocess.check_output(
+                    [sys.executable, "-c", COUNT_READS, folder, bench.site.write("a.json", "[{}]").parent],
+                    env=bench.site.env,
+                )
             )
             row(
                 "one line appended to it: all bytes read, state included",

@@ -39,6 +39,8 @@ def test_all_problems_are_reported_at_once_under_their_keys(site):
         ({"handler": {"type": "csvfile", "header_record": False}}, "needs field_names"),
         ({"handler": {"type": "jsonfile", "filters": [{"path": "jq", "arguments": "'"}]}}, "arguments"),
         ({"poll_interval": 0}, "poll_interval"),
+        ({"exclude": "[z-a]"}, "exclude"),
+        ({"file_pattern": "/a/g"}, "file_pattern: .* flag"),
         ({"exclude": ["!"]}, "exclude"),
     ],
 )

@@ -141,9 +141,13 @@ def test_more_fields_than_a_table_can_hold(site, db):
 def test_a_dropped_table_is_loaded_again(site, db):
     site.write("a.json", lines(1, 2))
     site.load(db.url)
+    site.write("../other/b.json", lines(3))
+    other = ["ingest", "other", "--to", db.url, "--table", "logs"]
+    site.run(*other)
     db.sql("drop table logs")
     assert "was emptied" in site.run("ingest", site.root, "--to", db.url).stderr
-    assert loaded(db) == [1, 2]
+    site.run(*other)
+    assert loaded(db) == [1, 2, 3]
 
 
 def test_a_restored_database_gets_what_it_lacks(site):

@@ -144,7 +144,7 @@ def test_marks_skip_writes_off_history_and_counts_late_arrivals(site, named):
     assert "1 file written off" in site.run("marks", "skip", site.root, "--before", "2020", *named).stderr
     site.write("late.json", lines(2), mtime="2019-01-01")
     done = site.run("ingest", site.root, *named)
-    assert done.stdout == '{"id":1}\n'
+    assert done.stdout == lines(1)
     assert "1 file below the floor" in done.stderr
     (consumer,) = site.status()["consumers"]
     assert (consumer["skipped_files"], consumer["late_files"], consumer["backlog_files"]) == (1, 1, 0)

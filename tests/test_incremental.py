@@ -247,12 +247,91 @@ def test_copytruncate(site, options):
 def test_lines_read_between_the_copy_and_the_truncation(site, options):
     site.write("a.log", lines(1))
     assert site.take(**options) == [1]
-    copy = site.append("a.log", lines(2)).read_bytes()
+    copy = shutil.copy(site.append("a.log", lines(2)), site.folder / "copy")
     site.append("a.log", lines(3))
     assert site.take(**options) == [2, 3]
-    site.write("a.log.1", copy)
+    os.rename(copy, site.root / "a.log.1")
     site.write("a.log", lines(4))
     assert site.take(**options) == [4]
+    compress((site.root / "a.log.1").rename(site.root / "a.log.2"))
+    assert site.take(**options) == []
+
+
+def test_a_shorter_file_with_the_same_header_is_no_copy(site):
+    site.write("a.csv", "id,a-long-enough-header\n")
+    site.take()
+    site.append("a.csv", "1,x\n2,x\n")
+    site.take()
+    site.write("a.csv-20261231", "id,a-long-enough-header\n9,x\n", mtime=time.time() - 5)
+    assert site.take() == ["9"]
+
+
+def test_copytruncate_after_only_a_header_was_read(site):
+    site.write("a.csv", "id,x\n")
+    site.take(file_pattern="csv$")
+    shutil.copy(site.append("a.csv", "1,x\n"), site.root / "a.csv.1")
+    site.write("a.csv", "id,x\n2,x\n")
+    assert site.take(file_pattern="csv$") == ["1", "2"]
+
+
+@pytest.mark.parametrize("name", ["a.json.1", "a.json.bak", "a.json.gz"])
+def test_a_copy_beside_a_growing_original(site, name):
+    site.write("a.json", lines(1))
+    site.load()
+    copy = site.write(name, gzip.compress(lines(1).encode()) if name.endswith("gz") else lines(1))
+    for change in (
+        lambda: None,
+        lambda: site.write("new.part", lines(1, 2)).rename(site.root / "a.json"),
+        lambda: site.append("a.json", lines(3)),
+        copy.touch,
+    ):
+        change()
+        site.load()
+    site.load(replay=True)
+    assert site.loaded() == [1, 2, 3]
+    site.write("a.json", lines(4))
+    site.load()
+    assert site.loaded() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_long_rotation_chain(site, mirrored):
+    def name(number):
+        return site.root / (f"a.json.{number}" if number else "a.json")
+
+    for number in range(90):
+        site.write(name(number), lines(number), mtime=10_000 - number * 100)
+    assert len(site.take()) == 90
+    for number in reversed(range(90)):
+        if mirrored:  # as rsync brings a rotation over: every name gets a new inode
+            os.rename(shutil.copy2(name(number), site.folder / "copy"), name(number + 1))
+        else:
+            name(number).rename(name(number + 1))
+    site.write("new", lines(-1)).rename(name(0))
+    assert site.take() == [-1]
+
+
+def test_numbered_parts_are_no_rotation(site):
+    site.write("job.json.1", lines(1), mtime=1)
+    assert site.take() == [1]
+    (site.root / "job.json.1").unlink()
+    site.write("job.json.2", lines(1, 2))
+    assert site.take() == [1, 2]
+
+
+def test_retrying_a_bad_last_line_repeats_nothing(site):
+    site.write("a.json", lines(1) + '{"id":')
+    assert site.take() == [1]
+    site.run("rejects", "retry")
+    assert site.take() == []
+
+
+def test_a_begun_file_goes_on_below_the_floor_when_it_is_moved(site):
+    site.write("a.json", lines(1), mtime=1)
+    site.take()
+    site.run("marks", "skip", site.root, "--before", "2020")
+    site.write("a.json", lines(2), mtime=2, mode="a").rename(site.root / "b.json")
+    assert site.take() == [2]
 
 
 @either_pattern

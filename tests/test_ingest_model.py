@@ -51,12 +51,16 @@ class Logs(RuleBasedStateMachine):
         self.site.append(name, line[:cut])
         self.unfinished[name] = number, line[cut:]
 
-    @rule(name=logs, by_copy=st.booleans())
-    def rotate(self, name, by_copy):
+    def shift(self, name):
         path = self.finish_line(name)
         older = {int(p.name.split(".")[2]): p for p in path.parent.glob(f"{path.name}.*")}
         for number, old in sorted(older.items(), reverse=True):
             old.rename(f"{path}.{number + 1}{'.gz' * (old.suffix == '.gz')}")
+        return path
+
+    @rule(name=logs, by_copy=st.booleans())
+    def rotate(self, name, by_copy):
+        path = self.shift(name)
         shutil.copy(path, f"{path}.1") if by_copy else path.rename(f"{path}.1")
         self.site.write(name)
 
@@ -73,6 +77,21 @@ class Logs(RuleBasedStateMachine):
     def replace_by_a_copy(self, name):
         shutil.copy2(self.site.root / name, self.site.folder / "copy")
         os.rename(self.site.folder / "copy", self.site.root / name)
+
+    @rule(name=logs)
+    def copytruncate_slowly(self, name):
+        """A run falls between the copy and the truncation."""
+        self.ingest()  # two equal files that are both new would both be delivered
+        self.append(name, 1)
+        path = self.shift(name)
+        shutil.copy(path, f"{path}.1")
+        self.ingest()
+        self.site.write(name)
+
+    @rule()
+    def replay(self):
+        self.site.load(source=self.source, replay=True)
+        assert self.site.loaded() == sorted(self.written)
 
     @rule(name=logs)
     def touch(self, name):

@@ -169,6 +169,9 @@ def test_files_in_transit_are_left_out_unless_asked_for(site):
         site.write(name, mtime=1)
     assert site.names() == [".hidden", "a.json"]
     assert site.names(exclude="!*.tmp") == [".hidden", "a.json", "c.tmp"]
+    site.write("keep/a")
+    site.write("keep/b.part")
+    assert site.names(exclude=["/*", "!/keep"]) == ["keep/a"]
 
 
 def test_links_are_followed_and_loops_and_special_files_are_not(site):

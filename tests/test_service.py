@@ -236,7 +236,7 @@ def test_unreadable_directories_and_files_lose_nothing(shared_site):
     (site.root / "shut").chmod(0o700)
     (site.root / "half").chmod(0o744)
     done = site.run("ingest", site.root, status=3, **someone)
-    assert done.stdout == '{"id":1}\n'
+    assert done.stdout == lines(1)
     assert all(
         re.search(f"{name}.*Permission denied", done.stderr) for name in ("shut", "half", "secret.json")
     )

@@ -96,6 +96,40 @@ def test_symlinks(site):
     assert relative() == sizes | {"out/g": 1}
 
 
+def test_a_write_shows_under_all_hard_links(site):
+    site.write("b/other")
+    os.link(site.write("a/file", "1", mtime=1), site.root / "b/link")
+    site.daemon(site.root)
+    for name in ("a/file", "b/link", "a/file"):
+        site.append(name, "more")
+        assert fresh(site) == on_disk(site)
+
+
+def test_a_root_that_is_a_link_is_retargeted(site):
+    site.write("one/a.json", lines(1))
+    site.write("two/b.json", lines(2))
+    (site.folder / "current").symlink_to("logs/one")
+    site.config.write_text('[sources.logs]\npath = "current"\n[consumers.c]\nsource = "logs"\nto = "out.db"')
+    site.daemon()
+    eventually(site.loaded)
+    (site.folder / "new").symlink_to("logs/two")
+    (site.folder / "new").rename(site.folder / "current")
+    eventually(lambda: site.loaded() == [1, 2])
+
+
+def test_a_listing_that_fails_at_the_start_hides_nothing_below_it(site, slowfs):
+    site.write("../server/d/e/a")
+    switch = site.folder / "fault"
+    with slow_mount(slowfs, site.folder / "server", site.root, fault=switch):
+        site.run("scan", site.root)
+        switch.write_text(str(errno.EIO))
+        site.daemon(site.root, *FAST)
+        switch.unlink()
+        eventually(lambda: not problems(site))
+        site.write("../server/d/e/new")
+        eventually(lambda: indexed(site) == walk(site.root))
+
+
 def test_the_root_is_deleted_or_replaced(site):
     site.write("a")
     site.daemon(site.root)
@@ -275,9 +309,11 @@ def test_after_a_restart_answers_come_at_once_and_changes_are_found(site):
     for n in range(100):
         site.write(f"{n}/a", mtime=1)
     first = site.daemon(site.root)
+    site.write("7/noticed")
     first.terminate()
     first.wait()
     site.append("7/a", "in place")
+    site.write("7/new")
     site.write("8/new")
     slow = site.daemon(site.root, "--max-ops-per-second", "2", until="ready")
     done = site.run("query", site.root)

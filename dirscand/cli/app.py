@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 import sqlite3
+from itertools import islice
 from typing import Annotated
 
 import typer
@@ -60,7 +61,7 @@ def _shared_options_last(arguments: list[str]) -> list[str]:
     words = iter(arguments)
     for word in words:
         if word.partition("=")[0] in ("--config", "--state-dir"):
-            moved += [word] if "=" in word else [word, next(words, "")]
+            moved += [word] if "=" in word else [word, *islice(words, 1)]
         elif word == "--":
             return [*kept, *moved, word, *words]
         else:

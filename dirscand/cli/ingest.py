@@ -56,7 +56,9 @@ def ingest(
     files: Annotated[bool, typer.Option("--files", help="Print paths, not records.")] = False,
     null: Null = False,
     consumer: ConsumerName = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the files that are owed.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list the files that the ledger says are owed.")
+    ] = False,
     follow: Annotated[bool, typer.Option("--follow", help="Keep delivering as files change.")] = False,
     replay: Annotated[bool, typer.Option("--replay", help="Deliver the window again.")] = False,
     cached: Cached = False,

@@ -81,7 +81,8 @@ def reset(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = 
     if not name:
         raise ConfigError("name a --consumer, or a SOURCE that has one")
     for ledger in chosen_ledgers(setup, None, name):
-        ledger.meta.set("reset", 1)
+        with ledger.beside_a_run():
+            ledger.meta.set("reset", 1)
     try:
         with closing(Ledger.own(state, name)) as ledger:
             ledger.reset()
@@ -114,7 +115,10 @@ def skip(
     with closing(setup.view(chosen)) as view:
         name = consumer or only_consumer(configuration, chosen) or housekeeping.template_name(chosen)
         view.update(window, changes=True)
-        with closing(Ledger(schema.connect(schema.ledger_path(view.state, name)))) as ledger:
+        with (
+            closing(Ledger(schema.connect(schema.ledger_path(view.state, name)))) as ledger,
+            ledger.beside_a_run(),
+        ):
             ledger.meta.set("floor", max(floor, ledger.meta.get("floor", floor)))
         try:
             with closing(Ledger.own(view.state, name)) as ledger:

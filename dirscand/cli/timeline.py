@@ -32,6 +32,10 @@ def timeline(
     Example: dirscand timeline /var/log/app --start '-30 days'
     """
     chosen = setup.source(source)
+    if setup.flags.get("last_modified_start") == "auto":
+        raise ConfigError(
+            "--start auto: a timeline shows all files", "`query --start auto` lists what is owed"
+        )
     if (groups or group) and not chosen.group_by:
         raise ConfigError("group_by: not set, so there are no groups", "pass --group-by REGEX")
     groups = not group and (groups or "group_by" in setup.flags)

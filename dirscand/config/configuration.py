@@ -109,6 +109,8 @@ class Configuration:
             inner = Configuration(spec, defines=self._defines, schema_dir=self._schema_dir)
             if len(inner.source_names) != 1:
                 raise ConfigError(f"{spec} does not hold exactly one source", "pass it as --config")
+            if "state_dir" in inner._top or "group" in inner._top:
+                raise ConfigError(f"{spec} sets state_dir or group", "pass it as --config")
             return inner.source(inner.source_names[0], flags)
         if self._sources and os.sep not in spec and not os.path.lexists(spec):
             raise ConfigError(

@@ -13,7 +13,7 @@ from dirscand.config.checks import Check, Checker
 from dirscand.config.handlers import Handler, check_handler
 from dirscand.dating.expressions import resolve_time
 from dirscand.dating.layout import Layout
-from dirscand.dating.patterns import compiled
+from dirscand.dating.patterns import FLAGS, compiled
 from dirscand.dating.window import DAY, EARLIEST, EVERYTHING, LATEST, Window
 from dirscand.dating.zones import zone_named
 from dirscand.errors import ConfigError, reason
@@ -54,6 +54,7 @@ class Selection:
 @dataclass(frozen=True)
 class Source:
     name: str
+    path: str  # as given; the root is where it led
     selection: Selection
     last_modified_start: str | None = None
     last_modified_end: str | None = None
@@ -107,6 +108,11 @@ def _root(value: Any, where: str, checker: Checker) -> str:
     return checker.locate(checks.filled_text(value, where, checker), checker.data_dir)
 
 
+def _name_pattern(text: str) -> None:
+    if compiled(text).body.startswith("/"):  # read as a bare pattern, it could match no name
+        raise ValueError(f"{text!r} lacks its closing /, or has a flag other than {FLAGS}")
+
+
 def _date_regex(text: str) -> None:
     if not compiled(text).may_match_date:
         raise ValueError(f"{text!r} can match no date, as it matches no digit")
@@ -120,7 +126,10 @@ def _date_format(text: str) -> None:
 def _glob(text: str) -> None:
     from pathspec import GitIgnoreSpec
 
-    GitIgnoreSpec.from_lines([text])
+    try:
+        GitIgnoreSpec.from_lines([text])
+    except re.error as error:
+        raise ValueError(f"{text!r} is not a valid glob: {error.msg}") from None
 
 
 def _time(*words: str) -> Check:
@@ -153,7 +162,7 @@ SOURCE_CHECKS: dict[str, Check] = {
     "type": checks.choice("directoryscanner"),
     "name": checks.filled_text,
     "path": _root,
-    "file_pattern": checks.text_accepted_by(compiled),
+    "file_pattern": checks.text_accepted_by(_name_pattern),
     "directory_pattern": checks.text_accepted_by(compiled),
     "exclude": checks.many(checks.text_accepted_by(_glob)),
     "recursion_depth": checks.integer(-1),

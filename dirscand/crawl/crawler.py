@@ -8,7 +8,19 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from dirscand.config.source import Source
-from dirscand.crawl.look import ENOUGH, NOTHING, SAME_NAMES, Failure, Listing, Report, Visit, look
+from dirscand.crawl.look import (
+    ALWAYS,
+    ENOUGH,
+    IF_CHANGED,
+    NEVER,
+    NOTHING,
+    SAME_NAMES,
+    Failure,
+    Listing,
+    Report,
+    Visit,
+    look,
+)
 from dirscand.crawl.passes import Pass
 from dirscand.crawl.reconcile import Reconciler, is_replaced
 from dirscand.crawl.rules import note_misread, rules_for
@@ -31,6 +43,9 @@ class Observer:
         pass
 
     def on_network(self, directory: int) -> None:
+        pass
+
+    def on_hard_link(self, directory: int, name: bytes, inode: int) -> None:
         pass
 
     def on_removed(self, directories: list[int]) -> None:
@@ -169,13 +184,13 @@ class Crawler:
         return _Batch(work, directories, None)
 
     def _is_full(self, work: Pass, directory: Directory) -> bool:
-        return (work.full and directory.listed < work.fresh_since) or directory.error is not None
+        return (work.full and directory.id not in (work.first_seen or ())) or directory.error is not None
 
     def _visit(self, work: Pass, directory: Directory) -> Visit:
         _, path, link, _, stamp, trusted, digest, *_ = directory
         full = self._is_full(work, directory)
-        # A stamp that is only too fresh to trust needs a second listing, and no stat of each file.
-        stats = work.stats and (full or stamp is None or bool(trusted and not self._source.immutable))
+        stats = NEVER if not work.stats else ALWAYS if full or stamp is None else IF_CHANGED
+        stats = NEVER if stats == IF_CHANGED and self._source.immutable else stats
         return (
             path,
             link,
@@ -193,7 +208,7 @@ class Crawler:
             self._busy |= {directory.id: -1 for directory in directories}
         else:
             visits = [
-                (d.path, d.link, None, NOTHING, None, True, own) for d, (own, _) in zip(directories, names)
+                (d.path, d.link, None, NOTHING, None, ALWAYS, own) for d, (own, _) in zip(directories, names)
             ]
             for directory, (_, outside) in zip(directories, names):
                 self._busy[directory.id] = -1 if outside else self._busy.get(directory.id, 0) + 1
@@ -280,6 +295,8 @@ class Crawler:
                 return
         change = self._reconciler.names(directory, names, listing, outside)
         work.directories += change.added + change.found
+        for name, inode in listing.hard_links.items() if outside else ():
+            self._observer.on_hard_link(directory.id, name, inode)
 
     def _listed(self, work: Pass, directory: Directory, listing: Listing | None) -> bool:
         """Apply a listing, or the news that there was no change; say whether to enter its subdirectories."""
@@ -291,6 +308,8 @@ class Crawler:
             return work.descends
         if not (change := self._reconciler.listing(directory, listing)):
             return False
+        if work.first_seen is not None and directory.stamp is None:
+            work.first_seen.add(directory.id)
         if listing.network:
             self._network = True
             self._observer.on_network(directory.id)

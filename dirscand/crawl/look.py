@@ -21,9 +21,11 @@ from dirscand.mounts import is_network
 
 # What an equal stamp of the directory proves.
 NOTHING, SAME_NAMES, ENOUGH = range(3)
-# Path, whether it is a symlink, its known stamp, what that proves, its known digest, whether to stat
+# When to stat the files of a directory that is listed.
+NEVER, IF_CHANGED, ALWAYS = range(3)
+# Path, whether it is a symlink, its known stamp, what that proves, its known digest, when to stat
 # its files, and the names to look at in place of all. A plain tuple, as there is one per directory.
-Visit = tuple[bytes, int, bytes | None, int, bytes | None, bool, list[bytes] | None]
+Visit = tuple[bytes, int, bytes | None, int, bytes | None, int, list[bytes] | None]
 
 _stamp_fields = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 _name = attrgetter("name")
@@ -41,6 +43,7 @@ class Listing:
     empty: bool = False  # before any rule was applied
     has_links: bool = False
     failed: dict[bytes, str] = field(default_factory=dict)
+    hard_links: dict[bytes, int] = field(default_factory=dict)  # only from a look at names
 
 
 class Failure(NamedTuple):
@@ -90,7 +93,7 @@ class _Looker:
         stamp: bytes | None,
         proves: int,
         digest: bytes | None,
-        stats: bool,
+        stats: int,
         names: list[bytes] | None,
     ) -> Listing | None:
         if proves == ENOUGH and _directory_stamp(os.stat(path)) == stamp:
@@ -101,7 +104,13 @@ class _Looker:
             found = os.fstat(descriptor)  # before the listing: a change in between shows next time
             listing = Listing(_directory_stamp(found), is_network(found.st_dev), time.time())
             if names is None:
-                self._list(descriptor, path, listing, digest, stats)
+                self._list(
+                    descriptor,
+                    path,
+                    listing,
+                    digest,
+                    stats == ALWAYS or (stats == IF_CHANGED and listing.stamp != stamp),
+                )
             else:
                 self._look_up(descriptor, path, listing, names)
         finally:
@@ -167,6 +176,8 @@ class _Looker:
                 found = self._target(path, name, listing)
             if found and stat.S_ISREG(found.st_mode):
                 stamps[name] = pack_stat(found)
+                if found.st_nlink > 1:
+                    listing.hard_links[name] = found.st_ino
             elif found and stat.S_ISDIR(found.st_mode):
                 folders.append((name, link))
         if (wanted := self._wanted(path, b"\0".join(stamps))) is not None:

@@ -22,7 +22,8 @@ class Pass:
     stats: bool = True  # False where names and listings suffice
     descends: bool = True  # False: enter only subdirectories that are new or replaced
     horizon: int = UNDATED  # dated directories that end before this are left as they are
-    fresh_since: float = float("inf")  # a full pass is quick about directories listed since then
+    # Directories that this pass, or one that shares the set, listed for the first time.
+    first_seen: set[int] | None = None
     rate: int | None = None  # file system calls a second
 
     directories: list[int] = field(default_factory=list)

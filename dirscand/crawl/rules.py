@@ -96,12 +96,17 @@ class Rules:
         return self._against_excluded(prefix + name, in_transit)
 
     def _against_excluded(self, path: bytes, in_transit: bool) -> str | None:
-        excluded = (
-            self._globs.check_file(os.fsdecode(path[self._below + 1 :])).include if self._globs else None
-        )
-        if excluded is None and in_transit:
-            return "looks as if it is still in transit; an exclude such as '!*.tmp' lets it in"
+        excluded = self._excluded(path)
+        if in_transit and not excluded:
+            # A negation such as "!/keep", which lets in any name there, does not mean half-written files.
+            any_name = path.rstrip(b"/").rpartition(b"/")[0] + b"/_"
+            if excluded is None or self._excluded(any_name) is False:
+                return "looks as if it is still in transit; an exclude such as '!*.tmp' lets it in"
         return "is excluded by exclude" if excluded else None
+
+    def _excluded(self, path: bytes) -> bool | None:
+        """None if no glob matches; False if the last that does is a negation."""
+        return self._globs.check_file(os.fsdecode(path[self._below + 1 :])).include if self._globs else None
 
     def takes_all(self, path: bytes, joined_names: bytes) -> bool:
         """A shortcut past `against_file` for the usual directory, in which nothing is left out."""

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,6 +34,17 @@ class Duties(NamedTuple):
     configuration: Configuration
     sources: list[Source]
     consumers: list[Consumer]
+
+
+def _strictest(one: Source, other: Source) -> Source:
+    """Sources that share an index share its keeper, which must be as fresh as either asks."""
+    return replace(
+        one,
+        immutable=one.immutable and other.immutable,
+        lookback=one.lookback and other.lookback and max(one.lookback, other.lookback),
+        poll_interval=min(one.poll_interval, other.poll_interval),
+        sweep_interval=min(one.sweep_interval, other.sweep_interval),
+    )
 
 
 class Service:
@@ -74,9 +86,7 @@ class Service:
     def _loop(self) -> None:
         said = ""
         while True:
-            for key, keeper in self._keepers.items():
-                if not keeper.thread.is_alive():  # its traceback is in the log
-                    self._keepers[key] = Keeper(keeper.source, self._state)
+            self._follow_moved_roots()
             for consumer in self._consumers.values():
                 consumer.tend()
             if said != (line := self._status_line()):
@@ -91,6 +101,20 @@ class Service:
                     return
                 self._reload()
 
+    def _follow_moved_roots(self) -> None:
+        moved = {k.source.path: k.root_now for k in self._keepers.values() if k.root_now != k.source.root}
+
+        def followed(source: Source) -> Source:
+            return replace(
+                source, selection=replace(source.selection, root=moved.get(source.path, source.root))
+            )
+
+        if moved:
+            log.info("%s now leads to another directory", ", ".join(moved))
+            configuration, sources, consumers = self._duties
+            consumers = [replace(consumer, source=followed(consumer.source)) for consumer in consumers]
+            self._adopt(Duties(configuration, list(map(followed, sources)), consumers))
+
     def _reload(self) -> None:
         self._notifier.reloading()
         try:
@@ -100,7 +124,7 @@ class Service:
             duties.configuration.state.prepare(revoke=True)
             self._adopt(duties)
             log.info("reloaded the configuration")
-        except DirscandError as error:
+        except Exception as error:  # whatever is wrong with the new one
             for line in str(error).splitlines():
                 log.error("keeping the old configuration: %s", line)
         self._notifier.send("READY=1")
@@ -108,9 +132,17 @@ class Service:
     def _adopt(self, duties: Duties) -> None:
         """Start what is new or changed, and leave the rest running."""
         if not self._metrics or duties.configuration.metrics != self._duties.configuration.metrics:
-            self._serve_metrics(duties.configuration)
+            try:
+                self._serve_metrics(duties.configuration)
+            except DirscandError:
+                if duties is not self._duties:
+                    self._serve_metrics(self._duties.configuration)
+                raise
         self._duties, self._state = duties, duties.configuration.state
-        sources = {index_key(source.selection): source for source in reversed(duties.sources)}
+        sources: dict[str, Source] = {}
+        for source in duties.sources:
+            key = index_key(source.selection)
+            sources[key] = _strictest(sources.get(key, source), source)
         consumers = {consumer.name: consumer for consumer in duties.consumers}
         self._retire(
             [key for key, keeper in self._keepers.items() if keeper.source != sources.get(key)],

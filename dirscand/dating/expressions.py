@@ -41,6 +41,8 @@ def _evaluate(text: str, now: datetime) -> datetime:
     ago = False
     while shift := _TRAILING_SHIFT.search(text):
         sign, _, minus, number, unit, direction, named_unit, said_ago = shift.groups()
+        if unit == "M":
+            raise NotADate("is ambiguous: M may be minutes or months")
         ago = ago or bool(said_ago)  # it turns all shifts before it: "1 day 2 hours ago"
         amount = _DIRECTIONS[direction.lower()] if direction else int((minus or sign or "") + number)
         shifts.append((-amount if ago else amount, (unit or named_unit).lower()))

@@ -1,6 +1,7 @@
 """Directory layouts such as "*/%Y/%m/%d", which date a directory level by level."""
 
 import re
+from calendar import isleap
 from collections.abc import Sequence
 from datetime import timedelta, tzinfo
 
@@ -31,9 +32,9 @@ class Layout:
                     value += 2000 if value < 69 else 1900
                 found[{"b": "m", "y": "Y"}.get(code, code)] = value
         if "j" in found and "Y" in found:
-            day = date_from_fields([found["Y"]], zone)[0] + timedelta(found["j"] - 1)
-            if day.year != found["Y"]:
+            if not 1 <= found["j"] <= 365 + isleap(found["Y"]):
                 raise NotADate("is not a date on the calendar")
+            day = date_from_fields([found["Y"]], zone)[0] + timedelta(found["j"] - 1)
             found |= {"m": day.month, "d": day.day}
         fields = []
         for code in "YmdHMS":

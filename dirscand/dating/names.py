@@ -15,6 +15,10 @@ _YEAR_FIRST = re.compile(
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
 _YEAR_LAST = re.compile(r"\d\d?([-_./ ])\d\d?\1\d\d(\d\d)?(\D.*)?|[0-3]\d[0-3]\d(19|20)\d\d")
+_DAY_AND_MONTH = re.compile(r"(?<![\d:])\d\d?([-_./])\d\d?\1\d{4}(?!\d)")
+_LOOSE_OFFSET = re.compile(
+    r"(?:(?<=:\d\d) ?|(?<=[\d ])(?:UTC|GMT))([+-])(\d\d?)(?::?(\d\d))?(?: \(.*\))?$", re.IGNORECASE
+)
 _PARTITION_KEY = re.compile(r"[A-Za-z_]+=")
 _FORMAT_PRECISION = ("Yy", "mbB", "djFD", "HI", "MR", "STXcs")
 
@@ -33,16 +37,19 @@ def read_date(text: str, zone: tzinfo, strptime_format: str | None = None) -> tu
     if strptime_format:
         return _formatted(text, zone, strptime_format)
     text = (_PARTITION_KEY.sub("", text) if "=" in text else text).strip("-_./ ")
+    # An offset of whole hours, or after a zone's name, in the one form that cannot be taken for seconds.
+    if ":" in text and (offset := _LOOSE_OFFSET.search(text)):
+        text = f"{text[: offset.start()].rstrip()} {offset[1]}{offset[2]:0>2}{offset[3] or '00'}"
     if len(text) in (10, 13) and text.isascii() and text.isdigit():
         return _hour_or_epoch(text, zone)
     if (match := _YEAR_FIRST.fullmatch(text)) and "1900" <= match[1] <= "2999":
-        *fields, offset, zulu = match.groups()
+        *fields, named, zulu = match.groups()
         try:
-            zone = zone_named(offset or zulu) if offset or zulu else zone
+            zone = zone_named(named or zulu) if named or zulu else zone
         except ValueError:
             raise NotADate("has an impossible UTC offset") from None
         return date_from_fields([int(field) for field in fields if field], zone)
-    if _YEAR_LAST.fullmatch(text):
+    if _YEAR_LAST.fullmatch(text) or _DAY_AND_MONTH.search(text):
         raise NotADate("is ambiguous: day and month could be either way round")
     return _spelled_out(text, zone)
 
@@ -92,6 +99,8 @@ def _spelled_out(text: str, zone: tzinfo) -> tuple[datetime, int]:
     """Dates with words in them, such as "01-Oct-2018" or "2018-10-01 3pm Europe/Paris"."""
     from dateutil import parser
 
+    if re.search(r"(?i)[a-z][+-]\d+(:\d\d)?$", text) and ":" in text:  # dateutil turns the sign of "EST+2"
+        raise NotADate("has a zone that is ambiguous")
     if len(text) > 100 or not re.search(r"(19|2\d)\d\d", text) or not re.search("[A-Za-z]", text):
         raise NotADate("is not a date")
     try:

@@ -6,8 +6,15 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-_DELIMITED = re.compile(r"([/#~!@%|;,`])(.*)\1([imsxuADSUXJn]*)", re.S)
+from dirscand.errors import ConfigError
+
+FLAGS = "imsxuADSUXJn"
+_DELIMITED = re.compile(rf"([/#~!@%|;,`])(.*)\1([{FLAGS}]*)", re.S)
 _MAY_MATCH_DIGIT = re.compile(r"\d|\\[dwSpPNXHV]|(?<!\\)\.|\[\^|\[:")
+
+
+class TooCostly(ConfigError, ValueError):
+    """Matching one name has hit PCRE's limit."""
 
 
 class Pattern:
@@ -33,13 +40,13 @@ class Pattern:
         self.groups: int = self._compiled.groups
 
     def search(self, subject: bytes, start: int = 0) -> Any:
-        """A match or None. Raises ValueError where matching would take too long."""
+        """A match or None."""
         if self._unicode:
             subject = subject.decode(errors="replace").encode()
         try:
             return self._compiled.search(subject, start)
         except self._error as error:
-            raise ValueError(f"pattern {self._text!r} cannot be matched: {error}") from None
+            raise TooCostly(f"pattern {self._text!r} cannot be matched: {error}") from None
 
     def matches(self, subject: bytes) -> Iterator[Any]:
         """The match at each position that has one, from left to right."""

@@ -71,6 +71,9 @@ class Directories:
         )
         return bool(self._execute(query, {"id": directory}).fetchone()[0])
 
+    def all(self) -> list[int]:
+        return [row[0] for row in self._execute("select id from directories")]
+
     def most_active(self) -> list[int]:
         """Those that could be watched, most recently changed first."""
         query = (

@@ -160,6 +160,15 @@ class Index:
         at = names.index(name)
         return numbers(row[1])[at], row[2][at * STAMP_SIZE : (at + 1) * STAMP_SIZE]
 
+    def names_on(self, inodes: set[int]) -> Iterator[tuple[int, int, bytes]]:
+        """Inode, directory and name of each file on one of these inodes. Reads the whole index."""
+        signed = {inode - 2**64 * (inode >= 2**63) for inode in inodes}
+        for directory, names, stamps in self._execute("select directory, names, stamps from blocks"):
+            if not signed.isdisjoint(own := numbers(stamps)[3::4]):
+                yield from (
+                    (n % 2**64, directory, name) for n, name in zip(own, split_names(names)) if n in signed
+                )
+
     def has_directory(self, prefix: bytes) -> bool:
         query = "select 1 from directories where path = ?"
         return bool(self._execute(query, (prefix.rstrip(b"/") or b"/",)).fetchone())

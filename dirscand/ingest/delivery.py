@@ -21,6 +21,7 @@ from dirscand.ingest.entries import (
     UNHANDLED,
     UNREADABLE,
     Entry,
+    Stream,
     Update,
     split_path,
 )
@@ -28,10 +29,15 @@ from dirscand.ingest.jobs import Job, handler_for
 from dirscand.ingest.ledger import Ledger
 from dirscand.ingest.pipeline import Bundle, Pipeline
 from dirscand.ingest.plan import Owed, Plan, is_written_off
-from dirscand.ingest.rotation import family, former_names
+from dirscand.ingest.rotation import family, former_names, is_renumbered
 from dirscand.ingest.successors import Successors
 
 _ROUND = 20_000
+
+
+def _identity(stamp: bytes) -> bytes:
+    """Size, mtime and inode: what a rename leaves alone."""
+    return stamp[:16] + stamp[24:]
 
 
 class Delivery:
@@ -46,6 +52,7 @@ class Delivery:
         self._ids = count(int.from_bytes(os.urandom(8)) >> 2)
         self._replayed: set[int] = set()
         self._searched: set[bytes] = set()
+        self._arrived: set[bytes] = set()  # of the owed files that have a rotation number
         self._unsettled: dict[bytes, tuple[Owed, float]] = {}
         self._entries: dict[bytes, tuple[Owed, Entry | None]] = {}  # of this round's jobs
 
@@ -62,6 +69,7 @@ class Delivery:
         files = chain(self._plan.rechecks, self._plan)
         while part := list(islice(files, _ROUND)):
             yield from self._rounds(part)
+            self._arrived.clear()
         if self._unsettled and not self._pipeline.reading.follow:
             time.sleep(max(0.0, max(due for _, due in self._unsettled.values()) - time.monotonic()))
             yield from self._rounds([owed for owed, _ in self._unsettled.values()])
@@ -78,6 +86,7 @@ class Delivery:
             notes: list[Update] = []
             displaced: list[Owed] = []
             self._entries = {}
+            self._arrived |= {_identity(owed.stamp) for owed in files if family(owed.path)[1] >= 0}
             for bundle in self._pipeline.run(self._jobs(files, later, notes)):
                 for update in bundle.updates:
                     self._review(update, displaced)
@@ -116,9 +125,8 @@ class Delivery:
         for owed in files:
             formers = former_names(owed.path)
             own: list[object] = [owed.path, owed.stamp[-8:]]
-            stem, number = family(owed.path)
-            if number >= 0 or owed.not_before is not None or owed.path in self._searched:
-                own.append(("family", stem))
+            if owed.not_before is not None or owed.path in self._searched:  # these go strictly in order
+                own.append(("family", family(owed.path)[0]))
             if claimed.isdisjoint(own) and claimed.isdisjoint(formers):
                 if not (job := self._job(owed, formers, ledger_is_empty, notes)):
                     continue
@@ -140,10 +148,10 @@ class Delivery:
             derived = indexed[0]
         if entry and entry.stamp == stamp and entry.state is None and not replay:
             return None  # an earlier round has seen to it
-        if not_before is None and is_written_off(entry, derived, self._floor):
+        if not_before is None and is_written_off(self._ledger, owed, self._floor):
             return None
         named = entry.stream if entry else None
-        candidates = [] if ledger_is_empty else self._ledger.candidates(named, stamp, [path, *formers])
+        candidates = [] if ledger_is_empty else self._candidates(owed, named, formers)
         handlers = self._pipeline.reading.handlers
         handler = handler_for(handlers, path)
         for stream in candidates if handler is None else ():
@@ -171,6 +179,24 @@ class Delivery:
             path in self._searched,
             not_before,
         )
+
+    def _candidates(self, owed: Owed, named: int | None, formers: list[bytes]) -> list[Stream]:
+        """The streams that a file might continue. The fewer, the more files can share a round."""
+        streams = self._ledger.candidates(named, owed.stamp)
+        if family(owed.path)[1] >= 0 and (
+            same := [s for s in streams if _identity(s.stamp) == _identity(owed.stamp)]
+        ):
+            # Renamed and no more. If its predecessor here was too, that needs no looking for either.
+            return same + [s for s in streams if s not in same and _identity(s.stamp) not in self._arrived]
+        found = {stream.id: stream for stream in streams}
+        for stream in self._ledger.relatives(owed.path, formers):
+            if stream.path in formers or (is_renumbered(stream.path, owed.path) and not self._stays(stream)):
+                found.setdefault(stream.id, stream)
+        return list(found.values())
+
+    def _stays(self, stream: Stream) -> bool:
+        indexed = self._index.lookup(*split_path(stream.path))
+        return indexed is not None and _identity(indexed[1]) == _identity(stream.stamp)
 
     def _review(self, update: Update, displaced: list[Owed]) -> None:
         owed, before = self._entries[update.path]

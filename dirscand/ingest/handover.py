@@ -52,7 +52,7 @@ class Handover:
         notes: list[Update] = []
         for owed in files:
             entry = self._ledger.entry(owed.path)
-            if is_written_off(entry, owed.time, self._floor):
+            if is_written_off(self._ledger, owed, self._floor):
                 continue
             if entry and entry.state == UNREADABLE:
                 self._failed_before.add(owed.path)
@@ -85,7 +85,7 @@ class Handover:
             return Update(path, Entry(named, owed.stamp, owed.time, UNREADABLE, note, now))
         stream = Stream(next(self._ids), path, path, found.st_dev, birth(path), stamp, finished=True)
         since = entry.since if entry and entry.stamp == stamp and entry.state != ABSENT else now
-        for known in self._ledger.candidates(named, stamp, ()):
+        for known in self._ledger.candidates(named, stamp):
             if _is_same_file(known, stream, known.id == named):
                 stream.id, stream.origin = known.id, known.origin
                 if known.redo_from is None and not self._replay:

@@ -43,7 +43,8 @@ def write_off(ledger: Ledger, files: Iterable[Owed]) -> int:
     for owed in files:
         if owed.time >= floor:
             break
-        if is_written_off(entry := ledger.entry(owed.path), owed.time, floor):
+        if is_written_off(ledger, owed, floor):
+            entry = ledger.entry(owed.path)
             own = entry.state if entry and entry.state in (SKIPPED, LATE) else state
             updates.append(Update(owed.path, Entry(None, owed.stamp, owed.time, own, None, time.time())))
             count += 1

@@ -1,14 +1,17 @@
 """Which of the ledger's streams a file continues, if any. When in doubt, none: then it is delivered."""
 
 import os
+import sys
+from contextlib import suppress
 
 from dirscand.index.blocks import NANO, Stamp
 from dirscand.ingest.entries import Stream
 from dirscand.ingest.jobs import Job
-from dirscand.ingest.rotation import former_names, is_renumbered
-from dirscand.readers.content import COMPRESSED_SUFFIXES
+from dirscand.ingest.rotation import family, former_names, is_renumbered
 from dirscand.readers.file import OpenFile
 from dirscand.readers.records import Held
+
+COPY_SECONDS = 600  # from the copy to the truncation, at most
 
 
 class Identity:
@@ -24,9 +27,9 @@ class Identity:
         same_life = not (stream.birth and self._birth) or stream.birth == self._birth
         return known == (self._device, self._stamp.inode) and same_life
 
-    def _unchanged_or_grown(self, stream: Stream, precision: int = 1) -> bool:
+    def _unchanged_or_grown(self, stream: Stream) -> bool:
         before = Stamp.unpack(stream.stamp)
-        return before.mtime // precision == self._stamp.mtime // precision or self._stamp.size > before.size
+        return before.mtime == self._stamp.mtime or self._stamp.size > before.size
 
     def unchanged(self) -> Stream | None:
         """The stream that this file is for certain, with nothing new: it was renamed or remounted."""
@@ -63,8 +66,9 @@ class Identity:
             return True
         if not is_renumbered(stream.path, job.path):
             return False
-        compressed = job.path.endswith(COMPRESSED_SUFFIXES)  # then its size says nothing
-        return not _still_there(stream) and (compressed or self._unchanged_or_grown(stream, NANO))
+        # Numbers also name unrelated parts. A real rotation keeps the mtime, or began at the bare name.
+        same_second = Stamp.unpack(stream.stamp).mtime // NANO == self._stamp.mtime // NANO
+        return not _still_there(stream) and (same_second or stream.origin == family(job.path)[0])
 
     def continued(self, file: OpenFile) -> Stream | None:
         """The stream that the file starts with; `file` is then ready to read on from its position."""
@@ -74,18 +78,51 @@ class Identity:
             appended = self.same_inode(stream) and (self._stamp.size > before.size or self._stamp == before)
             if file.continues(stream.position, sampled=appended):
                 return stream
+        # Of a file that was empty when last read, only the file itself can say what is a copy.
+        return next((s for s in self._originals(begun=False) if self._mirrors(s, file, sys.maxsize)), None)
+
+    def _originals(self, *, begun: bool = True) -> list[Stream]:
+        formers = former_names(self._job.path)
+        return [s for s in self._job.candidates if s.path in formers and bool(s.position.extent) == begun]
+
+    def _is_known_copy(self, stream: Stream) -> bool:
+        entry = self._job.entry
+        unchanged = entry is not None and entry.state is None and Stamp.unpack(entry.stamp) == self._stamp
+        return unchanged and stream is self._named
+
+    def _mirrors(self, stream: Stream, file: OpenFile, limit: int) -> bool:
+        """Whether the stream's own file is still there, with all of this one in its first `limit` bytes."""
+        if any(map(self.same_inode, self._job.candidates)):
+            return False
+        with suppress(OSError), open(os.open(stream.path, os.O_RDONLY | os.O_NONBLOCK), "rb") as original:
+            found = os.fstat(original.fileno())
+            # A new file at that path is the next generation, unless this copy is older than that.
+            if found.st_ino == Stamp.unpack(stream.stamp).inode or self._is_known_copy(stream):
+                return file.is_start_of(original.fileno(), min(limit, found.st_size))
+        return False
+
+    def live_original(self, file: OpenFile) -> Stream | None:
+        """The stream that this file is a mere copy of, with nothing to add."""
+        for stream in self._originals():
+            position = stream.position
+            if self._mirrors(
+                stream, file, Stamp.unpack(stream.stamp).size if position.by_count else position.extent
+            ):
+                return stream
         return None
 
     def outrun(self, file: OpenFile) -> Stream | None:
         """For a file that continues no stream: the stream that it is a shorter copy of, if any."""
-        for stream in self._eligible():
-            if stream is self._named and stream is not self.own:
-                continue
-            if not file.patience.settled and file.may_become(stream.position):
-                raise Held("it may be a copy in the making")
-            # copytruncate: we read lines that were written between the copy and the truncation.
-            if stream.path in former_names(self._job.path) and file.is_earlier_copy(stream.position):
+        for stream in self._originals():
+            if self._is_known_copy(stream):
+                return stream  # it was compared with the original, while there was one
+            # copytruncate: we read lines that were written just after the copy was made.
+            lead = Stamp.unpack(stream.stamp).mtime - self._stamp.mtime
+            if 0 <= lead <= COPY_SECONDS * NANO and file.is_earlier_copy(stream.position):
                 return stream
+        for stream in self._eligible() if not file.patience.settled else ():
+            if (stream is self.own or stream is not self._named) and file.may_become(stream.position):
+                raise Held("it may be a copy in the making")
         return None
 
 

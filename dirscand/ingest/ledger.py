@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 from zlib import crc32
 
@@ -30,6 +31,7 @@ from dirscand.ingest.entries import (
 
 _ENTRY = "stream, stamp, time, state, note, since, not_before"
 _MAX_CANDIDATES = 64
+_NUMBERS = 1024  # more than a rotation suffix can count to
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_stream = msgspec.msgpack.Decoder(Stream).decode
 
@@ -54,7 +56,8 @@ def _inode_key(stamp: bytes) -> int:
 
 
 def _family_key(path: bytes) -> int:
-    return crc32(rotation.family(path)[0])
+    stem, number = rotation.family(path)
+    return crc32(stem) * _NUMBERS + number + 1
 
 
 class Ledger:
@@ -89,6 +92,19 @@ class Ledger:
                         yield ledger
                 finally:
                     ledger.close()
+
+    @contextmanager
+    def beside_a_run(self) -> Iterator[None]:
+        """For a short change by another command. A Python caller may hold the ledger for hours."""
+        self._execute("pragma busy_timeout = 5000")
+        try:
+            with transaction(self.connection):
+                yield
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY":
+                raise
+            message = f"a Python program has consumer {self.meta.get('name')} open, and has not committed"
+            raise LedgerBusy(message, "try again when it has") from None
 
     def copy(self, path: str = "") -> "Ledger":
         """With no `path`, a private copy, on which a run moves no mark."""
@@ -142,16 +158,24 @@ class Ledger:
     def is_empty(self) -> bool:
         return not self._execute("select 1 from entries limit 1").fetchone()
 
-    def candidates(self, stream: int | None, stamp: bytes, paths: Sequence[bytes]) -> list[Stream]:
-        """This stream, those last seen on this inode, and those in the families of these paths."""
-        query = "select data, redo_from from streams where id = ? or inode = ?" + " or family = ?" * len(
-            paths
-        )
+    def candidates(self, stream: int | None, stamp: bytes) -> list[Stream]:
+        """This stream, and those last seen on this inode."""
         rows = self._execute(
-            f"{query} order by id = ?1 desc, batch desc limit {_MAX_CANDIDATES}",
-            (stream, _inode_key(stamp), *map(_family_key, paths)),
+            "select data, redo_from from streams where id = ?1 or inode = ?2"
+            f" order by id = ?1 desc, batch desc limit {_MAX_CANDIDATES}",
+            (stream, _inode_key(stamp)),
         )
         return [_stream_from(*row) for row in rows]
+
+    def relatives(self, path: bytes, formers: Sequence[bytes]) -> list[Stream]:
+        """Streams at these former names, and at the nearest lower numbers of this path's family."""
+        own = _family_key(path)
+        spans = {(key, key) for key in map(_family_key, formers)} | {(own - own % _NUMBERS, own)}
+        query = (
+            "select data, redo_from from streams where family between ? and ?"
+            f" order by family desc, batch desc limit {_MAX_CANDIDATES}"
+        )
+        return [_stream_from(*row) for span in spans for row in self._execute(query, span)]
 
     def stream(self, stream: int | None) -> Stream | None:
         row = self._execute("select data, redo_from from streams where id = ?", (stream,)).fetchone()
@@ -209,10 +233,10 @@ class Ledger:
     def _apply_rejects(self, updates: Sequence[Update]) -> None:
         any_before = self._execute("select 1 from rejects limit 1").fetchone()
         for update in updates:
-            if update.stream and any_before and update.end > update.first:
+            if update.stream and any_before and (update.end > update.first or update.erase):
                 self._execute(
                     "delete from rejects where stream = ? and number >= ? and number < ?",
-                    (update.stream.id, update.first, update.end),
+                    (update.stream.id, update.first, 2**62 if update.erase else update.end),
                 )
             if update.stream and update.rejects:
                 self.connection.executemany(
@@ -232,11 +256,12 @@ class Ledger:
         return map(RejectRow._make, self._execute(query))
 
     def clear_rejects(self) -> int:
-        return self._execute("delete from rejects").rowcount
+        with self.beside_a_run():
+            return self._execute("delete from rejects").rowcount
 
     def request_retry(self) -> None:
         """Safe beside a run, which acts on it when it next plans."""
-        with transaction(self.connection):
+        with self.beside_a_run():
             self._execute("update rejects set retry = 1")
             self.meta.set("retry", 1)
 

@@ -12,21 +12,17 @@ from dirscand.index.blocks import Stamp, is_unknown, numbers, split_names, split
 from dirscand.index.queries import Index
 from dirscand.ingest.entries import (
     ABSENT,
-    HELD,
-    PARTIAL,
     RECENT,
     REVISITED,
-    ROTATED,
     UNFINISHED,
     UNREADABLE,
-    Entry,
     split_path,
 )
 from dirscand.ingest.ledger import Ledger
 from dirscand.watch.view import View
 
 # How long a follower leaves an entry alone that has not changed. One-off runs look at all.
-_FOLLOW_PAUSE = {PARTIAL: 0.0, HELD: 0.0, RECENT: 3.0, ROTATED: 0.0, UNREADABLE: 30.0}
+_FOLLOW_PAUSE = {RECENT: 3.0, UNREADABLE: 30.0}
 
 
 class Owed(NamedTuple):
@@ -90,7 +86,7 @@ class Plan:
     def _unfinished(self, index: Index, follow: bool) -> Iterator[Owed]:
         now = time.time()
         for path, entry in self._ledger.entries_in(*REVISITED):
-            if follow and 0 <= now - entry.since < _FOLLOW_PAUSE[str(entry.state)]:
+            if follow and 0 <= now - entry.since < _FOLLOW_PAUSE.get(str(entry.state), 0):
                 continue
             if found := index.lookup(*split_path(path)):
                 owed = Owed(found[0], path, found[1])
@@ -127,10 +123,12 @@ class Plan:
         self._scratch.close()
 
 
-def is_written_off(entry: Entry | None, derived: int, floor: int | None) -> bool:
-    """Whether `marks skip` keeps a file from being delivered. Those already begun go on."""
-    begun = entry is not None and entry.stream is not None and entry.state != ABSENT
-    return floor is not None and UNDATED < derived < floor and not begun
+def is_written_off(ledger: Ledger, owed: Owed, floor: int | None) -> bool:
+    """Whether `marks skip` keeps a file from being delivered. Those already begun go on, also if moved."""
+    if floor is None or not UNDATED < owed.time < floor:
+        return False
+    entry = ledger.entry(owed.path)
+    return not ledger.candidates(entry.stream if entry and entry.state != ABSENT else None, owed.stamp)
 
 
 def owed_files(view: View, ledger: Ledger, window: Window, *, replay: bool = False) -> Iterator[Owed]:
@@ -139,9 +137,5 @@ def owed_files(view: View, ledger: Ledger, window: Window, *, replay: bool = Fal
     everything = replay or bool(ledger.meta.get("reset"))
     with closing(view.get(lambda index: Plan(index, ledger, window, replay=everything))) as plan:
         for owed in plan:
-            if (
-                floor is None
-                or owed.time >= floor
-                or not is_written_off(ledger.entry(owed.path), owed.time, floor)
-            ):
+            if not is_written_off(ledger, owed, floor):
                 yield owed

@@ -6,6 +6,8 @@ from collections.abc import Generator, Iterator
 from copy import copy
 from itertools import compress
 
+from msgspec.structs import replace
+
 from dirscand.crawl.links import may_read
 from dirscand.crawl.reconcile import RACY_SECONDS
 from dirscand.dating.window import DAY
@@ -26,7 +28,7 @@ from dirscand.ingest.entries import (
     Stream,
     Update,
 )
-from dirscand.ingest.identity import Identity
+from dirscand.ingest.identity import COPY_SECONDS, Identity
 from dirscand.ingest.jobs import Job, Reading
 from dirscand.readers.file import OpenFile
 from dirscand.readers.lines import Patience, Piece
@@ -35,6 +37,7 @@ from dirscand.readers.reader import reader_for
 from dirscand.readers.records import Bad, Held, Unreadable
 from dirscand.sinks.base import Run, as_json_lines
 
+_HEADER_BYTES = 1024
 _HOLE_SECONDS = 600.0  # how long NUL bytes in the middle of a file get to be filled in
 
 Step = tuple[Update, Run | None]
@@ -126,36 +129,54 @@ class FileJob:
         if stream and stream.redo_from is None and stream.id not in job.retry:
             self._adopt(stream, found.st_dev, born)
             return None
-        # Older than what we have read of its successor, in whole seconds, as some compressors round.
-        if job.not_before not in (None, MUST_INHERIT) and stamp.mtime // NANO < (job.not_before or 0) // NANO:
+        if (
+            job.not_before not in (None, MUST_INHERIT)
+            and stamp.mtime < (job.not_before or 0) - COPY_SECONDS * NANO
+        ):
             return self._not_ours()
 
         held_for = job.quiet if job.entry and job.entry.state == HELD else 0.0
         patience = Patience(self._quiet >= reading.settle, max(self._quiet, held_for) >= _HOLE_SECONDS)
-        with OpenFile(
-            self._reader, descriptor, found.st_size, patience, own.position.offset if own else 0
-        ) as file:
+        resume_at = own.position.offset if own else 0
+        with OpenFile(self._reader, descriptor, found.st_size, patience, resume_at) as file:
+            if stream := identity.live_original(file):
+                return Update(job.path, Entry(stream.id, self._stamp, job.time, not_before=job.not_before))
             stream = identity.continued(file)
-            # An empty file may have been filled, rotated and emptied since; a follower would have seen that.
-            if own and must_search and stream is not own and (own.position.extent or not reading.follow):
+            if own and must_search and self._may_have_moved(own, stream is own):
                 return Update(job.path, None, displaced=True)
-            if not stream and (longer := identity.outrun(file)):
-                return Update(job.path, Entry(longer.id, self._stamp, job.time, not_before=job.not_before))
+            if not stream and (stream := identity.outrun(file)):
+                stream = self._rewound(stream, file)
             if not stream and job.not_before is not None and stamp.mtime < job.not_before:
                 return self._not_ours()
             if not stream:
                 stream = self._new_stream(own)
-                if (
-                    job.entry and file.starts_with_hole
-                ):  # after copytruncate, from a writer that does not append
+                # After copytruncate, a writer that does not append leaves a hole.
+                if job.entry and file.starts_with_hole:
                     file.patience = patience._replace(holes_stay=True)
             yield from self._unread(file, self._adopt(stream, found.st_dev, born))
         return None
 
+    def _may_have_moved(self, own: Stream, continued: bool) -> bool:
+        if own.position.extent and not continued:
+            return True
+        # A file with no more than a header looks the same after copytruncate. A follower would have seen it.
+        return own.position.extent < _HEADER_BYTES and own.stamp != self._stamp and not self._reading.follow
+
+    @staticmethod
+    def _rewound(stream: Stream, file: OpenFile) -> Stream:
+        """The stream as far as this shorter copy goes, which is all that is left of it on disk."""
+        rewound = replace(stream, position=START)
+        for piece in file.read():
+            rewound.position = piece.position
+        file.continues(rewound.position, sampled=True)
+        return rewound
+
     def _not_ours(self) -> Update:
         """A rotated name that holds history from before our time. An entry of it need not be revisited."""
-        job = self._job
-        return Update(job.path, job.entry and Entry(None, self._stamp, job.time, not_before=job.not_before))
+        job, entry = self._job, self._job.entry
+        if entry is None or (entry.stamp == self._stamp and entry.state is None):
+            return Update(job.path, None)
+        return Update(job.path, Entry(None, self._stamp, job.time, not_before=job.not_before))
 
     def _new_stream(self, own: Stream | None) -> Stream:
         if own and not own.position.extent:
@@ -175,7 +196,7 @@ class FileJob:
         end, redo_from = stream.position, stream.redo_from
         retry = self._job.retry.get(stream.id, set())
         # Where every record was rejected, the fix may well be one that numbers them differently.
-        if redo_from == 0 or (retry and len(retry) >= end.count > 0):
+        if redo_from == 0 or (retry and retry.issuperset(range(end.count + bool(end.tail)))):
             self._erase = end.extent > 0
             stream.position, stream.redo_from = START, None
         elif redo_from is not None or retry:

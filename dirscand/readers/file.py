@@ -81,15 +81,24 @@ class OpenFile:
         """Whether the file is what was read up to `position`, as it was one or a few reads earlier."""
         if position.by_count or not position.trail or not self._heads_agree(position):
             return False
-        size = (
-            self._content.size
-            if self._content.plain
-            else sum(map(len, self._content.blocks(0, position.extent)))
-        )
+        size = sum(map(len, self._content.blocks(0, position.extent)))
         earlier = [step for step in position.trail if step[0] <= size < position.extent]
-        return (
-            bool(earlier)
-            and Fingerprint.of(self._content.blocks(0, earlier[-1][0])).checksum == earlier[-1][1]
+        if not earlier:
+            return False
+        offset, checksum = earlier[-1]
+        return Fingerprint.of(self._content.blocks(0, offset)).checksum == checksum
+
+    def is_start_of(self, descriptor: int, limit: int) -> bool:
+        """Whether all of this file's content is also the start of another's first `limit` bytes."""
+        other, head = Content(descriptor, limit, self._handler), self._content.head
+        if not head or not other.head.startswith(head[: len(other.head)]):
+            return False
+        own = Fingerprint.of(self._content.blocks(0, limit + 1))
+        theirs = Fingerprint.of(other.blocks(0, own.offset))
+        return (own.offset, own.checksum, own.sample(b"")) == (
+            theirs.offset,
+            theirs.checksum,
+            theirs.sample(b""),
         )
 
     def read(self, start: Position = START) -> Iterator[Piece]:
@@ -141,7 +150,8 @@ class OpenFile:
         verbatim: bool = False,
     ) -> Iterator[Piece]:
         separator = (self._handler.record_separator or "\n").encode().replace(b"\r\n", b"\n")
-        if separator == b"\n" and b"\n" not in content.head and b"\r" in content.head[:-1]:
+        sample = fingerprint.first if start.lines else content.head[:-1]  # a resumed file keeps its choice
+        if separator == b"\n" and b"\r" in sample and b"\n" not in (sample if start.lines else content.head):
             separator = b"\r"  # as old Mac spreadsheets end lines
         reader = LineReader(
             self._reader.line_format, separator, self._encoding_of(content), start, fingerprint, tail

@@ -71,7 +71,10 @@ class Fingerprint:
         self, start: Position, count: int, lines: int, context: Any, tail: bytes = b"", by_count: bool = False
     ) -> Position:
         """The position here, for a read that began at `start`."""
-        trail = (*start.trail[1 - _TRAIL :], (start.offset, start.checksum)) if start.offset else ()
+        trail = start.trail
+        if len(trail) >= _TRAIL:  # thin out the older half, so that it reaches far back
+            trail = (*trail[1 : _TRAIL // 2 : 2], *trail[_TRAIL // 2 :])
+        trail = (*trail, (start.offset, start.checksum)) if start.count else ()
         return Position(
             self.offset,
             count,

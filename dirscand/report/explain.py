@@ -15,7 +15,7 @@ from dirscand.index.blocks import pack_stat
 from dirscand.ingest import entries
 from dirscand.ingest.jobs import handler_for, handlers_of
 from dirscand.ingest.ledger import Ledger
-from dirscand.ingest.plan import is_written_off
+from dirscand.ingest.plan import Owed, is_written_off
 from dirscand.report.consumers import consumers_of
 from dirscand.text import byte_size, counted
 
@@ -132,7 +132,7 @@ def _window_finding(source: Source, rules: Rules, path: bytes, derived: int) -> 
 def _progress(ledger: Ledger, path: bytes, stamp: bytes, derived: int) -> str:
     entry = ledger.entry(path)
     if not entry:
-        if is_written_off(None, derived, ledger.meta.get("floor")):
+        if stamp and is_written_off(ledger, Owed(derived, path, stamp), ledger.meta.get("floor")):
             return "nothing: it is below the floor of `marks skip`"
         return "nothing delivered yet" + ("; it is owed" if derived != UNDATED else "")
     parts = []

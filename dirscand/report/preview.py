@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dirscand.config.source import Source
-from dirscand.crawl.look import NOTHING, Listing, look
+from dirscand.crawl.look import NEVER, NOTHING, Listing, look
 from dirscand.crawl.rules import rules_for
 from dirscand.index.blocks import pack_stat, split_names
 from dirscand.report.explain import dated
@@ -27,7 +27,7 @@ def samples(source: Source, outputs: tuple[bytes, ...]) -> Iterator[Sample]:
             return
         folder, link = pending.pop()
         (listing,) = look(
-            source.selection, outputs, [(folder, link, None, NOTHING, None, False, None)], 0, 0
+            source.selection, outputs, [(folder, link, None, NOTHING, None, NEVER, None)], 0, 0
         ).results
         if isinstance(listing, Listing) and listing.files:
             pending += [(child.path, child.link) for child in listing.subdirectories]

@@ -60,10 +60,14 @@ class SqlSink(Sink):
             rows = db.execute(f"select batch from {BATCHES_TABLE} {_WHERE_OURS}{db.for_update}", self._ours)
             if not rows:
                 db.execute(f"insert into {BATCHES_TABLE} values (\0, \0, 0)", self._ours)
-            elif not db.columns(self._table.name):  # the table was dropped
-                db.execute(f"update {BATCHES_TABLE} set batch = 0 {_WHERE_OURS}", self._ours)
+            if not db.columns(self._table.name):  # if it was dropped, then for all of its consumers
+                db.execute(f"update {BATCHES_TABLE} set batch = 0 where table_name = \0", self._ours[1:])
                 rows = []
-            elif rows[0][0] and not db.execute(f"select 1 from {db.quote_table(self._table.name)} limit 1"):
+            elif (
+                rows
+                and rows[0][0]
+                and not db.execute(f"select 1 from {db.quote_table(self._table.name)} limit 1")
+            ):
                 log.warning("table %s is empty; `dirscand ingest --replay` loads it again", self._table.name)
             db.execute("commit")
         self._number = rows[0][0] if rows else 0

@@ -63,6 +63,7 @@ class Server:
 
     def __init__(self, path: str, handle: Callable[[Message], Iterator[Message]]) -> None:
         self._handle = handle
+        self._closed = threading.Event()
         self._socket = socket.socket(socket.AF_UNIX)
         with _short_address(path) as address:
             with suppress(FileNotFoundError):
@@ -73,9 +74,12 @@ class Server:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self) -> None:
-        with self._socket, suppress(OSError):
-            while True:
-                threading.Thread(target=self._serve, args=self._socket.accept()[:1], daemon=True).start()
+        with self._socket:
+            while not self._closed.is_set():
+                try:
+                    threading.Thread(target=self._serve, args=self._socket.accept()[:1], daemon=True).start()
+                except (OSError, RuntimeError):  # closed, or out of descriptors or threads for now
+                    self._closed.wait(0.1)
 
     def _serve(self, client: socket.socket) -> None:
         client.settimeout(PATIENCE)
@@ -85,5 +89,6 @@ class Server:
                     client.sendall(json.dumps(reply).encode() + b"\n")
 
     def close(self) -> None:
+        self._closed.set()
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)

@@ -95,7 +95,7 @@ class Watches:
                     for directory in self._directories_of.pop(event.wd, ()):
                         del self._watch_of[directory]
                         yield directory, b""
-                elif not (event.name and event.mask == Flags.IN_ATTRIB | Flags.IN_ISDIR):
+                elif event.mask != Flags.IN_ATTRIB | Flags.IN_ISDIR:  # a directory's own times change no file
                     for directory in self._directories_of.get(event.wd, ()):
                         yield directory, event.name
 

@@ -20,6 +20,7 @@ from dirscand.watch import control
 from dirscand.watch.control import Message
 from dirscand.watch.session import Request, Session
 from dirscand.watch.view import KEEPER, lock_path, socket_path
+from dirscand.watch.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 STALL_SECONDS = 10.0
@@ -31,10 +32,11 @@ class Keeper:
 
     def __init__(self, source: Source, state: State, *, temporary: bool = False) -> None:
         self.source = source
+        self.root_now = source.root
         self._state = state
         self._temporary = temporary
         self._path = schema.index_path(state, source.selection)
-        self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._wake = Wakeup()
         self._requests: SimpleQueue[Request] = SimpleQueue()
         self._stopping = threading.Event()
         self._session: Session | None = None
@@ -51,7 +53,7 @@ class Keeper:
 
     def _submit(self, request: Request | None) -> None:
         self._requests.put(request or Request(Window(0, 0), False, False))
-        os.eventfd_write(self._wake, 1)
+        self._wake.set()
 
     def status(self) -> Message:
         session = self._session
@@ -68,11 +70,12 @@ class Keeper:
             self._started_at = time.monotonic()
             try:
                 self._keep()
-            except (OSError, sqlite3.Error, DirscandError) as error:
+            except Exception as error:
                 self._damaged = is_damage(error)
                 if not self._damaged:
                     self._fault = f"cannot keep the index: {reason(error)}"
-                    log.warning("%s: %s", self.source.name, self._fault)
+                    bug = not isinstance(error, OSError | sqlite3.Error | DirscandError)
+                    log.warning("%s: %s", self.source.name, self._fault, exc_info=bug)
                     self.tried.set()
                     self._stopping.wait(_RETRY_SECONDS)
 
@@ -106,6 +109,8 @@ class Keeper:
             def should_end() -> bool:
                 if session.status()["as_of"] and not session.status()["starting"]:
                     self._fault = None
+                if os.fsencode(self.source.path) != self.source.root:  # a link, which may lead elsewhere now
+                    self.root_now = os.fsencode(os.path.realpath(self.source.path))
                 return self._stopping.is_set() or self._damaged or self._footing() != before
 
             session.run(self._take_requests, should_end)

@@ -7,7 +7,6 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dirscand.config.source import Source
@@ -20,6 +19,7 @@ from dirscand.mounts import MOUNT_TABLE, is_network
 from dirscand.pools import Pool
 from dirscand.text import counted
 from dirscand.watch.control import Message
+from dirscand.watch.wakeup import Wakeup
 from dirscand.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Request:
 
 class Session:
     def __init__(
-        self, source: Source, connection: sqlite3.Connection, outputs: tuple[bytes, ...], wake: int
+        self, source: Source, connection: sqlite3.Connection, outputs: tuple[bytes, ...], wake: Wakeup
     ) -> None:
         self._source = source
         self._wake = wake
@@ -60,10 +60,11 @@ class Session:
         self._root = self._root_identity()
 
         self._events = Pass(full=True)
-        self._first = self._from_root(Pass(stats=self._stats))  # also lays the watches
         # What was listed before may have changed in place while nobody watched.
         resumed = bool(self._directories.load([ROOT])[0].stamp) and not source.immutable
-        self._catch_up = self._from_root(Pass(full=True, fresh_since=time.time())) if resumed else Pass()
+        new: set[int] | None = set() if resumed else None
+        self._first = self._from_root(Pass(stats=self._stats, first_seen=new))  # also lays the watches
+        self._catch_up = self._from_root(Pass(full=True, first_seen=new)) if resumed else Pass()
         self._rescan, self._poll, self._sweep = Pass(), Pass(), Pass()
         self._asked: list[Pass] = []
         self._unflushed: list[Request] = []
@@ -113,8 +114,7 @@ class Session:
             due = min(self._next_check, self._next_flush) if hinted else self._next_check
             timeout = max(0.0, min(delay, max(due - time.monotonic(), 0.002), self._until_timers()))
             (idle if hinted else watching).poll(timeout * 1000)
-            with suppress(BlockingIOError):
-                os.eventfd_read(self._wake)
+            self._wake.clear()
             # Requests first: all that happened before them is then in the kernel's queue.
             self._unflushed += (arrived := take_requests())
             if arrived or time.monotonic() >= self._next_check:
@@ -191,7 +191,7 @@ class Session:
             request.unchecked = len(unwatched) > _CHECKED_PER_REQUEST
             work = Pass(full=True, descends=False, directories=[] if request.unchecked else unwatched)
         self._asked.append(work)
-        request.awaited = [work, self._rescan]
+        request.awaited = [work, self._rescan, self._watcher.promoted]
         if request.refresh:
             request.awaited += [self._first, self._catch_up]
 
@@ -202,6 +202,7 @@ class Session:
         if self._poll.done and now >= self._next_poll:
             self._next_poll = now + source.poll_interval
             self._watcher.rebalance(self._directories)
+            self._follow_hard_links()
             directories = list(self._watcher.polled.union(self._directories.unwatchable()))
             self._poll = Pass(
                 stats=self._stats, descends=False, horizon=routine_horizon(source), directories=directories
@@ -214,7 +215,15 @@ class Session:
     def _work(self) -> float:
         """One step of the passes; returns how long there is nothing more to do."""
         later = [self._catch_up, self._sweep] if self._first.done else []
-        passes = [self._events, *self._asked, self._rescan, self._first, self._poll, *later]
+        passes = [
+            self._events,
+            *self._asked,
+            self._rescan,
+            self._watcher.promoted,
+            self._first,
+            self._poll,
+            *later,
+        ]
         busy = not all(work.done for work in passes)
         calls, delay = self._crawler.calls, float("inf")
         if busy:
@@ -228,8 +237,11 @@ class Session:
             self._report(passes)
         if all(work.done for work in (*passes, self._catch_up)):
             self._crawler.rest()
+        queued = len(self._events.named)
         self._answer()
-        if self._unflushed and not (self._flushed or self._events.named):
+        if len(self._events.named) > queued or (
+            self._unflushed and not (self._flushed or self._events.named)
+        ):
             return 0
         return min(delay, 0.1) if self._waiting else delay
 
@@ -239,6 +251,10 @@ class Session:
             self._crawler.writer.meta.set("as_of", self._as_of)
         if not self._settled:
             self._settled = True
+            # What lies below a directory that could not be read has been neither watched nor listed.
+            self._watcher.polled.update(
+                d for d in self._directories.all() if d not in (self._watcher.watches or ())
+            )
             status = self.status()
             log.info(
                 "%s: up to date with %s; %s watched, %s polled",
@@ -260,8 +276,14 @@ class Session:
                 log.info("%s: everything can be read again", self._source.name)
             self._errors = errors
 
+    def _follow_hard_links(self) -> None:
+        for directory, names in self._watcher.hard_links.take(self._index).items():
+            self._events.look_at(directory, sorted(names), self._crawler.chunk, outside=False)
+
     def _answer(self) -> None:
         self._asked = [work for work in self._asked if not work.done]
+        if self._events.done and self._flushed:
+            self._follow_hard_links()
         if self._events.done:
             self._waiting += self._flushed
             self._flushed = []

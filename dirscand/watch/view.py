@@ -12,7 +12,7 @@ from weakref import WeakSet
 from dirscand.config.source import Source
 from dirscand.config.state import Lock, State
 from dirscand.database import is_damage
-from dirscand.dating.window import EVERYTHING, Window, timestamp_text
+from dirscand.dating.window import ANY_TIME, EVERYTHING, Window, timestamp_text
 from dirscand.errors import DirscandError
 from dirscand.index import schema
 from dirscand.index.queries import Index
@@ -185,7 +185,12 @@ class View:
         with closing(Pool(source.workers, source.scheduler)) as pool:
             crawler = Crawler(source, self.index.connection, self.state.outputs(), pool)
             crawler.run(work, lambda visited: self.progress.update("scanning, directories", visited))
-        self.index.meta.set("as_of", started)
+        pruned = "directory" in source.selection.last_modified_methods and window not in (
+            EVERYTHING,
+            ANY_TIME,
+        )
+        if not (pruned or work.skipped):
+            self.index.meta.set("as_of", started)
         self.has_sizes = stats
         for warning in work.take_warnings():
             log.warning(warning)

@@ -1,23 +1,27 @@
 """Decide which directories are watched and which are polled, and gather events into hints."""
 
 import logging
-import os
 from collections.abc import Sequence
 
 from dirscand.crawl.crawler import Observer
+from dirscand.crawl.passes import Pass
 from dirscand.errors import reason
 from dirscand.index.directories import Directories, Directory
+from dirscand.watch.hardlinks import HardLinks
 from dirscand.watch.inotify import OVERFLOW, LimitReached, Watches
+from dirscand.watch.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 _MAX_NAMES = 100_000  # beyond this, hints name whole directories only
 
 
 class Watcher(Observer):
-    def __init__(self, wake: int) -> None:
+    def __init__(self, wake: Wakeup) -> None:
         self.polled: set[int] = set()
         self.names: dict[int, set[bytes]] = {}
         self.whole: set[int] = set()
+        self.promoted = Pass(full=True, descends=False)
+        self.hard_links = HardLinks()
         self.overflowed = False
         self.limit: str | None = None  # why local directories have to be polled
         self._wake = wake
@@ -32,6 +36,8 @@ class Watcher(Observer):
     def before_listing(self, directories: Sequence[Directory]) -> None:
         """Watch first and list second, so that no change falls between the two."""
         for directory in directories:
+            if directory.stamp is None:
+                self.hard_links.forget()
             was_polled = directory.id in self.polled
             # At the limit, `rebalance` alone hands out watches to those that lost out.
             if (
@@ -59,9 +65,12 @@ class Watcher(Observer):
         self.on_removed([directory])
         self.polled.add(directory)
 
+    def on_hard_link(self, directory: int, name: bytes, inode: int) -> None:
+        self.hard_links.note(directory, name, inode)
+
     def _promote(self, directory: int) -> None:
         self.polled.discard(directory)
-        self.whole.add(directory)  # polls may have missed a write to an old file
+        self.promoted.directories.append(directory)  # polls may have missed a write to an old file
 
     def on_removed(self, directories: list[int]) -> None:
         self.polled.difference_update(directories)
@@ -70,7 +79,7 @@ class Watcher(Observer):
                 self.watches.remove(directory)
 
     def on_task_done(self) -> None:
-        os.eventfd_write(self._wake, 1)
+        self._wake.set()
 
     def rebalance(self, directories: Directories) -> None:
         """Give the watches to the most active directories, and take up any that have come free."""

@@ -311,6 +311,19 @@ def test_a_long_rotation_chain(site, mirrored):
     assert site.take() == [-1]
 
 
+def test_a_rotation_between_the_scan_and_the_read(site):
+    site.write("a.json", lines(1))
+    site.write("b.json", lines(2))
+    assert site.take() == [1, 2]
+    for name in ("a.json", "b.json"):
+        site.append(name, lines(3))
+    site.names()
+    for old, new in (("a.json", "spare"), ("b.json", "a.json"), ("spare", "b.json")):
+        (site.root / old).rename(site.root / new)
+    assert site.take(cached=True) == [3, 3]
+    assert site.take() == []
+
+
 def test_numbered_parts_are_no_rotation(site):
     site.write("job.json.1", lines(1), mtime=1)
     assert site.take() == [1]

@@ -138,4 +138,6 @@ class Logs(RuleBasedStateMachine):
 
 
 TestLogs = Logs.TestCase
-TestLogs.settings = settings(max_examples=int(os.environ.get("MODEL_EXAMPLES", 60)), stateful_step_count=40)
+TestLogs.settings = settings(
+    max_examples=int(os.environ.get("MODEL_EXAMPLES", 60)), stateful_step_count=40, report_multiple_bugs=False
+)

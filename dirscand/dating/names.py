@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Sequence
 from datetime import datetime, timedelta, tzinfo
 
 from dirscand.dating.window import Window
@@ -48,14 +47,14 @@ def read_date(text: str, zone: tzinfo, strptime_format: str | None = None) -> tu
             zone = zone_named(named or zulu) if named or zulu else zone
         except ValueError:
             raise NotADate("has an impossible UTC offset") from None
-        return date_from_fields([int(field) for field in fields if field], zone)
+        return date_from_fields(list(map(int, filter(None, fields))), zone)
     if _YEAR_LAST.fullmatch(text) or _DAY_AND_MONTH.search(text):
         raise NotADate("is ambiguous: day and month could be either way round")
     return _spelled_out(text, zone)
 
 
-def date_from_fields(fields: Sequence[int], zone: tzinfo) -> tuple[datetime, int]:
-    year, month, day, hour, minute, second = (*fields, *(1, 1, 0, 0, 0)[len(fields) - 1 :])
+def date_from_fields(fields: list[int], zone: tzinfo) -> tuple[datetime, int]:
+    year, month, day, hour, minute, second = fields + [1, 1, 0, 0, 0][len(fields) - 1 :]
     try:
         return datetime(year, month, day, hour, minute, second, 0, zone), len(fields)
     except ValueError:

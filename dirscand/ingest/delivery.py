@@ -40,6 +40,11 @@ def _identity(stamp: bytes) -> bytes:
     return stamp[:16] + stamp[24:]
 
 
+def _is_numbered(owed: Owed) -> bool:
+    """Whether the index has it under a rotation number."""
+    return owed.not_before is None and family(owed.path)[1] >= 0
+
+
 class Delivery:
     """Yields bundles, and None wherever all earlier ones must be in the ledger before it goes on."""
 
@@ -52,6 +57,7 @@ class Delivery:
         self._ids = count(int.from_bytes(os.urandom(8)) >> 2)
         self._replayed: set[int] = set()
         self._searched: set[bytes] = set()
+        self._restamped: set[bytes] = set()  # stamps that came from an open file, and not from the index
         self._arrived: set[bytes] = set()  # of the owed files that have a rotation number
         self._unsettled: dict[bytes, tuple[Owed, float]] = {}
         self._entries: dict[bytes, tuple[Owed, Entry | None]] = {}  # of this round's jobs
@@ -85,11 +91,12 @@ class Delivery:
             later: list[Owed] = []
             notes: list[Update] = []
             displaced: list[Owed] = []
+            again: list[Owed] = []
             self._entries = {}
-            self._arrived |= {_identity(owed.stamp) for owed in files if family(owed.path)[1] >= 0}
+            self._arrived |= {_identity(owed.stamp) for owed in files if _is_numbered(owed)}
             for bundle in self._pipeline.run(self._jobs(files, later, notes)):
                 for update in bundle.updates:
-                    self._review(update, displaced)
+                    self._review(update, displaced, again)
                 yield bundle
             yield None
             displaced.sort(key=lambda owed: split_path(owed.path))
@@ -98,7 +105,7 @@ class Delivery:
             )
             yield from self._noted([*notes, *failures.values()])
             self._searched.update(owed.path for owed in displaced)
-            files = [*moved, *(owed for owed in displaced if owed.path not in failures), *later]
+            files = [*again, *moved, *(owed for owed in displaced if owed.path not in failures), *later]
 
     def _successors(
         self, files: Iterable[tuple[bytes, Entry | None]]
@@ -178,12 +185,13 @@ class Delivery:
             retry,
             path in self._searched,
             not_before,
+            stamp in self._restamped,
         )
 
     def _candidates(self, owed: Owed, named: int | None, formers: list[bytes]) -> list[Stream]:
         """The streams that a file might continue. The fewer, the more files can share a round."""
         streams = self._ledger.candidates(named, owed.stamp)
-        if family(owed.path)[1] >= 0 and (
+        if _is_numbered(owed) and (
             same := [s for s in streams if _identity(s.stamp) == _identity(owed.stamp)]
         ):
             # Renamed and no more. If its predecessor here was too, that needs no looking for either.
@@ -198,10 +206,13 @@ class Delivery:
         indexed = self._index.lookup(*split_path(stream.path))
         return indexed is not None and _identity(indexed[1]) == _identity(stream.stamp)
 
-    def _review(self, update: Update, displaced: list[Owed]) -> None:
+    def _review(self, update: Update, displaced: list[Owed], again: list[Owed]) -> None:
         owed, before = self._entries[update.path]
         if update.displaced:
             displaced.append(owed)
+        if update.other_inode:
+            self._restamped.add(update.other_inode)
+            again.append(owed._replace(stamp=update.other_inode))
         if update.stream:
             self._retries.pop(update.stream.id, None)
             if self._replay and owed.not_before is None:

@@ -65,6 +65,7 @@ class Update(Struct, array_like=True, gc=False):
     erase: bool = False  # rows of this stream from `first` on make way
     superseded: int | None = None  # a stream that was rewritten, whose rows go
     displaced: bool = False  # the path's old content has gone elsewhere: look there first
+    other_inode: bytes | None = None  # the stamp of what is at the path now: ask the ledger about that
     wait: float | None = None  # seconds until it has settled
     counts: bool = False  # the last update of a file that had something new
 

@@ -29,6 +29,7 @@ class Job(Struct, array_like=True, gc=False):
     retry: dict[int, set[int]] = {}
     searched: bool = False  # we have already looked for where its former content went
     not_before: int | None = None
+    restamped: bool = False
 
 
 class Clocks(NamedTuple):

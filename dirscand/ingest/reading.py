@@ -107,9 +107,8 @@ class FileJob:
             raise OSError("not a regular file")
         self._stamp = pack_stat(found)
         # The crawler vouched for the links on the way to the inode that it saw, and no other.
-        if (self._stamp[-8:] != job.stamp[-8:] or job.not_before is not None) and not may_read(
-            reading.root, job.path
-        ):
+        vouched = self._stamp[-8:] == job.stamp[-8:] and job.not_before is None and not job.restamped
+        if not vouched and not may_read(reading.root, job.path):
             raise OSError("it is behind a symlink that leaves the root")
         if not reading.tracked:
             self._stream = Stream(0, job.path, job.path, 0, None, self._stamp)
@@ -117,6 +116,8 @@ class FileJob:
                 yield from file.read()
             return None
 
+        if self._stamp[-8:] != job.stamp[-8:] and not job.restamped:
+            return Update(job.path, None, other_inode=self._stamp)
         stamp, born = Stamp.unpack(self._stamp), birth(descriptor)
         watched = job.quiet if job.entry and job.entry.stamp == self._stamp else 0.0
         self._quiet = max(reading.clocks.quiet(found), watched)

@@ -83,7 +83,7 @@ class SqlSink(Sink):
                     kinds[field] = wider(kinds.get(field, "null"), kind)
         with self._explained():
             table.fit(kinds)
-            erasures = erasures if self._with_origin else []
+            erasures = erasures if self._with_origin and table.columns else []
             if erasures:  # made only now, so that plain loading does not pay for it
                 table.require_index(["_stream", "_record"], unique=False)
             db.execute(db.begin)

@@ -6,7 +6,7 @@ from typing import Any
 
 from dirscand.errors import import_extra
 from dirscand.sinks.base import Run
-from dirscand.sinks.columns import as_text, column_of, narrow_groups, wider
+from dirscand.sinks.columns import as_text, tabulate, wider
 
 pa = import_extra("pyarrow", "parquet")
 _TYPES = {"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.int64(), "float": pa.float64()}
@@ -17,9 +17,7 @@ Kinded = tuple[Any, dict[str, str]]  # a table, and the kind of each of its colu
 def to_tables(runs: list[Run]) -> list[Kinded]:
     records = list(chain.from_iterable(run.records for run in runs))
     tables = []
-    for part, fields in narrow_groups(records):
-        group = records[part]
-        columns = [column_of(field, group) for field in fields]
+    for _, columns in tabulate(records):
         arrays = [
             pa.array(
                 column.values if column.kind in _TYPES else as_text(column),
@@ -27,7 +25,8 @@ def to_tables(runs: list[Run]) -> list[Kinded]:
             )
             for column in columns
         ]
-        tables.append((pa.table(arrays, names=fields), {column.field: column.kind for column in columns}))
+        kinds = {column.field: column.kind for column in columns}
+        tables.append((pa.table(arrays, names=list(kinds)), kinds))
     return tables
 
 

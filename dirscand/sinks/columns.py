@@ -1,7 +1,9 @@
 """Records as columns, each of a kind that holds all of its values without loss."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -34,19 +36,26 @@ def wider(one: str, other: str) -> str:
     return "float" if kinds == {"int", "float"} else "long" if kinds == {"int", "long"} else "text"
 
 
-def narrow_groups(records: list[dict[str, Any]], start: int = 0) -> Iterator[tuple[slice, list[str]]]:
-    """Slices of the records, with their fields. Records with few fields in common are split up."""
+def tabulate(records: list[dict[str, Any]], start: int = 0) -> Iterator[tuple[slice, list[Column]]]:
+    """Slices of the records, as columns. Records with few fields in common are split up."""
+    if not records:
+        return
+    part, fields = slice(start, start + len(records)), list(records[0])
+    if set(map(len, records)) == {len(fields)}:
+        with suppress(KeyError):  # the usual case: all have the same fields
+            columns = [list(map(itemgetter(field), records)) for field in fields]
+            yield part, list(map(_column, fields, columns))
+            return
     fields = list(dict.fromkeys(chain.from_iterable(records)))
-    if len(records) > 1 and len(fields) > 64 and len(fields) > min(MAX_COLUMNS, 16 * max(map(len, records))):
+    if len(fields) > max(64, min(MAX_COLUMNS, 16 * max(map(len, records)))):
         half = len(records) // 2
-        yield from narrow_groups(records[:half], start)
-        yield from narrow_groups(records[half:], start + half)
-    elif records:
-        yield slice(start, start + len(records)), fields
+        yield from tabulate(records[:half], start)
+        yield from tabulate(records[half:], start + half)
+    else:
+        yield part, [_column(field, list(map(dict.get, records, repeat(field)))) for field in fields]
 
 
-def column_of(field: str, records: list[dict[str, Any]]) -> Column:
-    values = list(map(dict.get, records, repeat(field)))
+def _column(field: str, values: list[Any]) -> Column:
     types = set(map(type, values))
     kind = "null"
     for found in types:

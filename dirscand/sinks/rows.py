@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from dirscand.sinks.base import Run
-from dirscand.sinks.columns import Column, as_text, column_of, json_text, narrow_groups
+from dirscand.sinks.columns import Column, as_text, json_text, tabulate
 from dirscand.text import storable
 
 # Where a row came from. A path may name several files over time, which the stream tells apart.
@@ -35,15 +35,13 @@ def to_rows(encode: Callable[[list[Column]], Any], with_origin: bool, runs: list
         list(chain.from_iterable(repeat(run.stream, len(run.records)) for run in runs)),
     )
     tables = []
-    for part, fields in narrow_groups(records):
-        group = records[part]
-        columns = [column_of(field, group) for field in fields]
+    for part, columns in tabulate(records):
         own = [
             Column(name, kind, values[part], {type(values[0])})
             for (name, kind), values in zip(ORIGIN_COLUMNS.items(), origins)
         ]
         data = encode(columns + own if with_origin else columns)
-        kinds = [column.kind for column in columns]
+        fields, kinds = [column.field for column in columns], [column.kind for column in columns]
         tables.append(Rows(fields, kinds, data, array("q", own[2].values), array("q", own[1].values)))
     return tables
 

@@ -4,7 +4,9 @@ import gzip
 import json
 import os
 import random
+import subprocess
 import sys
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from tests.bench.harness import EMPTY_TYPER, ours, race_row
@@ -85,12 +87,6 @@ def shapes(bench):
             bench.race(entrants, bench.forget, lambda _: len(bench.printed()), repeats),
         )
 
-    def drop_caches():
-        bench.forget()
-        os.sync()
-        with open("/proc/sys/vm/drop_caches", "w") as caches:
-            caches.write("3")
-
     ten = bench.made("ten", tiny_files(1, 10))
     crawl("ten files", ten, **{"empty typer": EMPTY_TYPER})
     race_row(
@@ -103,8 +99,38 @@ def shapes(bench):
     with bench.slow(bench.made("few", tiny_files(3, 5000))) as slow:
         crawl("three directories of 5,000, slow storage", slow, repeats=1)
         ingest("those 15,000 files, slow storage", slow, repeats=1)
-    if os.environ.get("BENCH_COLD"):  # it empties the whole machine's page cache
-        crawl("A, cold cache", bench.tree("A"), drop_caches, 1)
+    if os.geteuid() == 0:
+        with cold_copy(bench, bench.work / "tiny") as (cold, chill):
+            crawl("100,000 tiny files, cold cache", cold, chill)
+
+
+@contextmanager
+def cold_copy(bench, tree):
+    """A copy on a file system of its own, whose caches can be emptied without touching the machine's."""
+
+    def make(folder):
+        subprocess.run(
+            ["mkfs.ext4", "-q", "-N", "200000", "-d", tree, folder / "image", "1G"],
+            check=True,
+            capture_output=True,
+        )
+
+    def unmount():
+        subprocess.run(["umount", point], capture_output=True)
+
+    def chill():
+        bench.forget()
+        unmount()
+        with open(image, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        subprocess.run(["mount", "-o", "loop,ro", image, point], check=True)
+
+    image, point = bench.made("cold-image", make) / "image", bench.work / "cold"
+    point.mkdir(exist_ok=True)
+    try:
+        yield point, chill
+    finally:
+        unmount()
 
 
 def readers(bench):
@@ -140,5 +166,5 @@ def readers(bench):
         if function:
             entrants["DuckDB"] = duckdb(f"copy (from {function}('{tree}/*')) to 'out.json'")
         entrants["dirscand"] = ours("read", tree, *(["--handler", json.dumps(handler)] if handler else []))
-        race_row(f"read 400,000 records: {work}", bench.race(entrants, repeats=1))
+        race_row(f"read 400,000 records: {work}", bench.race(entrants, repeats=1 if "web" in work else None))
         assert len(bench.printed()) == 400_000

@@ -112,6 +112,19 @@ def test_a_follower_watches_by_itself_and_gives_way_to_a_daemon(site):
     assert follower.wait() == 0
 
 
+def test_a_follower_with_a_window_leaves_the_rest_owed(site):
+    site.write("old/a.json", lines(1), mtime="2018-01-01")
+    site.write("soon/a.json", lines(2), mtime=time.time() + 3)
+    window = ["--start", "2020", "--end", "now"]
+    follower = site.start("ingest", site.root, "--to", "out.db", "--follow", *window)
+    eventually(lambda: site.loaded() == [2])
+    site.write("new/a.json", lines(3))
+    eventually(lambda: site.loaded() == [2, 3])
+    follower.terminate()
+    follower.wait()
+    assert site.load().records == 1
+
+
 def test_one_silent_host_among_a_hundred(site):
     for n in range(100):
         site.write(f"node{n}/a.json", mtime=time.time() - (3 * 86400 if n == 42 else 60))

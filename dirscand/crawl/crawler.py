@@ -33,7 +33,7 @@ from dirscand.mounts import is_network
 from dirscand.pools import Pool, Task
 
 _MAX_BATCH = 900  # SQLite before 3.32 takes 999 parameters
-_PLENTY_OF_CALLS = 30_000  # this much work hints that there is enough more to pay for processes
+_PLENTY_OF_CALLS = 15_000  # this much work hints that there is enough more to pay for processes
 
 
 class Observer:
@@ -191,15 +191,8 @@ class Crawler:
         full = self._is_full(work, directory)
         stats = NEVER if not work.stats else ALWAYS if full or stamp is None else IF_CHANGED
         stats = NEVER if stats == IF_CHANGED and self._source.immutable else stats
-        return (
-            path,
-            link,
-            stamp,
-            (SAME_NAMES if full else ENOUGH) if trusted else NOTHING,
-            digest,
-            stats,
-            None,
-        )
+        proves = NOTHING if not trusted else SAME_NAMES if full else ENOUGH
+        return path, link, stamp, proves, digest, stats, None
 
     def _submit(self, batch: _Batch) -> None:
         work, directories, names = batch
@@ -288,11 +281,10 @@ class Crawler:
     def _looked_at_names(
         self, work: Pass, directory: Directory, names: list[bytes], outside: bool, listing: Listing
     ) -> None:
-        if is_replaced(directory, listing) or directory.error:
-            if outside or not directory.error:
+        if is_replaced(directory, listing):
+            if outside or not directory.error:  # else it is an outage, which we would meet again for ever
                 work.directories.append(directory.id)
-            if is_replaced(directory, listing):
-                return
+            return
         change = self._reconciler.names(directory, names, listing, outside)
         work.directories += change.added + change.found
         for name, inode in listing.hard_links.items() if outside else ():

@@ -45,6 +45,12 @@ class Listing:
     failed: dict[bytes, str] = field(default_factory=dict)
     hard_links: dict[bytes, int] = field(default_factory=dict)  # only from a look at names
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Listing, _listing_fields(self)  # several times faster to pickle than the default
+
+
+_listing_fields = attrgetter(*Listing.__slots__)
+
 
 class Failure(NamedTuple):
     reason: str

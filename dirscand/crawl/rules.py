@@ -63,7 +63,6 @@ class Rules:
 
             self._globs = GitIgnoreSpec.from_lines(selection.exclude)
         self._period_of = lru_cache(maxsize=4096)(self._read_period)
-        self._time_of = lru_cache(maxsize=4096)(self._read_time)
 
     def against_directory(self, path: bytes) -> str | None:
         """Why a directory below the root is not entered, if it is not."""
@@ -150,26 +149,29 @@ class Rules:
         if period and not self._by_file:
             return [period.start] * len(names)
         if self._file_regex:
-            return [self._time_in_name(path, name, misreads) for name in names]
+            return self._times_in_names(path, names, misreads)
         if is_unknown(stamps):
             return [UNDATED] * len(names)
         return [mtime // NANO for mtime in numbers(stamps)[1::4]]
 
-    def _time_in_name(self, path: bytes, name: bytes, misreads: Misreads) -> int:
-        assert self._file_regex
-        if match := self._file_regex.search(name):
+    def _times_in_names(self, path: bytes, names: Sequence[bytes], misreads: Misreads) -> list[int]:
+        regex, selection, times = self._file_regex, self.selection, []
+        assert regex
+        reformat, style = selection.last_modified_file_regex_reformat, selection.last_modified_format
+        text, time = None, UNDATED
+        for name, match in zip(names, map(regex.search, names)):
             try:
-                reformat = self.selection.last_modified_file_regex_reformat
-                return self._time_of(self._file_regex.matched_text(match, reformat))
+                # Neighbours by name often share their date.
+                if match and text != (own := regex.matched_text(match, reformat)):
+                    time, text = int(read_date(own, self._zone, style)[0].timestamp()), own
+                times.append(time if match else UNDATED)
             except NotADate as error:
                 note_misread(misreads, str(error), os.path.join(path, name))
-        return UNDATED
+                times.append(UNDATED)
+        return times
 
     def _read_period(self, text: str) -> Window:
         return read_period(text, self._zone, self.selection.last_modified_format)
-
-    def _read_time(self, text: str) -> int:
-        return int(read_date(text, self._zone, self.selection.last_modified_format)[0].timestamp())
 
 
 rules_for = lru_cache(maxsize=64)(Rules)

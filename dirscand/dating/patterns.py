@@ -79,7 +79,7 @@ class Pattern:
                 lambda group: os.fsdecode((int(group[1]) <= self.groups and match[int(group[1])]) or b""),
                 reformat,
             )
-        return os.fsdecode(match[0])
+        return str(match[0], "utf-8", "surrogateescape")
 
 
 @lru_cache(maxsize=128)

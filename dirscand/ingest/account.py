@@ -31,6 +31,7 @@ class Account:
 
     def __init__(self, consumer: Consumer, view: View, *, moves_mark: bool = True) -> None:
         self.consumer, self.view = consumer, view
+        self._concluded: Plan | None = None
         if moves_mark:
             self.ledger = Ledger.own(view.state, consumer.name)
         else:
@@ -83,7 +84,8 @@ class Account:
 
     def plan(self, window: Window, tally: Tally, *, replay: bool = False, follow: bool = False) -> Plan:
         self.obey_requests()
-        plan = self.view.get(lambda index: Plan(index, self.ledger, window, replay=replay, follow=follow))
+        after = self._concluded if follow else None
+        plan = self.view.get(lambda index: Plan(index, self.ledger, window, replay=replay, after=after))
         if not replay:
             tally.written_off += housekeeping.write_off(self.ledger, plan)
         if self.is_new and plan.files:
@@ -117,6 +119,7 @@ class Account:
     def conclude(self, plan: Plan, tally: Tally, since: float = 0.0) -> None:
         """Call when the whole plan is in the ledger. Names what is left over from `since` on."""
         plan.move_mark()
+        self._concluded = plan
         housekeeping.expire(self.ledger, self.consumer.source)
         for path, entry in self.ledger.entries_in(FAILED, UNREADABLE, HELD, UNHANDLED, since=since):
             if not (since and entry.state == HELD):  # a follower meets unfinished lines all the time

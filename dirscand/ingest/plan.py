@@ -23,6 +23,7 @@ from dirscand.watch.view import View
 
 # How long a follower leaves an entry alone that has not changed. One-off runs look at all.
 _FOLLOW_PAUSE = {RECENT: 3.0, UNREADABLE: 30.0}
+_FOLLOW_REVISIT = 0.2  # how often it looks at delivered files that may change unseen
 
 
 class Owed(NamedTuple):
@@ -36,8 +37,15 @@ class Plan:
     """Kept in a scratch database, as a first run may owe more files than memory holds."""
 
     def __init__(
-        self, index: Index, ledger: Ledger, window: Window, *, replay: bool = False, follow: bool = False
+        self,
+        index: Index,
+        ledger: Ledger,
+        window: Window,
+        *,
+        replay: bool = False,
+        after: "Plan | None" = None,
     ) -> None:
+        """A follower plans many times a second, each time `after` its last plan that was carried out."""
         self.vanished: list[bytes] = []  # in the ledger, and no longer in the index
         self.rechecks: list[Owed] = []  # delivered as far as we know, but worth another look
         self._ledger, self._window = ledger, window
@@ -50,8 +58,13 @@ class Plan:
             valid = ledger.meta.get("index") == self._index_id and mark <= self._sequence
             whole = replay or (window == EVERYTHING and index.undated())
             self._mark = mark if valid and not whole else 0
+            self._compared: int = self._sequence  # up to here, only what is too old for the window is left
+            if after and valid and after._index_id == self._index_id:
+                self._mark = after._compared
+                self._sequence = self._sequence if after._sequence == after._compared else after._sequence
+            self._revisited: float = after._revisited if after else 0.0
             self._add(self._changed(index, replay))
-            self._add(self._unfinished(index, follow))
+            self._add(self._unfinished(index, after is not None))
             if not self._mark or index.meta.get("removal", 0) > self._mark:
                 gone = [prefix for prefix in ledger.prefixes() if not index.has_directory(prefix)]
                 self.vanished += [
@@ -81,11 +94,15 @@ class Plan:
                     yield Owed(derived, block.prefix + name, stamp)
                 elif derived != UNDATED:  # it stays owed, so the mark must stay behind it
                     self._sequence = min(self._sequence, block.sequence - 1)
+                    if derived >= start:
+                        self._compared = min(self._compared, block.sequence - 1)
             self.vanished += [block.prefix + name for name in known]
 
     def _unfinished(self, index: Index, follow: bool) -> Iterator[Owed]:
-        now = time.time()
-        for path, entry in self._ledger.entries_in(*REVISITED):
+        now, states = time.time(), UNFINISHED
+        if abs(now - self._revisited) >= _FOLLOW_REVISIT:
+            self._revisited, states = now, REVISITED
+        for path, entry in self._ledger.entries_in(*states):
             if follow and 0 <= now - entry.since < _FOLLOW_PAUSE.get(str(entry.state), 0):
                 continue
             if found := index.lookup(*split_path(path)):

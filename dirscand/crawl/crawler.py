@@ -211,8 +211,8 @@ class Crawler:
         seconds = {"inline": 0.01, "cluster": 1.0}.get(self._pool.kind, 0.05)
         task = self._pool.submit(look, self._source.selection, self._outputs, visits, self.chunk, seconds)
 
-        def on_done(_: object) -> None:
-            self._finished.put((batch, task))
+        def on_done(done: Task[Report]) -> None:  # naming `task` here would keep its result in a cycle
+            self._finished.put((batch, done))
             self._observer.on_task_done()
 
         task.add_done_callback(on_done)

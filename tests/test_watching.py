@@ -178,8 +178,7 @@ def test_at_the_watch_limit_the_most_active_directories_keep_their_watches(site)
     for n in range(20):
         site.write(f"{n}/a")
     daemon = site.daemon(site.root, *FAST, prefix=limited)
-    (source,) = site.status()["sources"]
-    assert (source["watched"], source["polled"]) == (5, 16)
+    eventually(lambda: [(s["watched"], s["polled"]) for s in site.status()["sources"]] == [(5, 16)])
     assert "fs.inotify.max_user_watches" in problems(site)
     for n in range(20):
         site.write(f"{n}/b")
@@ -187,7 +186,8 @@ def test_at_the_watch_limit_the_most_active_directories_keep_their_watches(site)
     assert "polled, as of" in site.run("query", site.root).stderr
 
     def is_watched(path):
-        watches = "".join(info.read_text() for info in Path(f"/proc/{daemon.pid}/fdinfo").iterdir())
+        # Through cat, which goes on if a descriptor is closed meanwhile.
+        watches = subprocess.getoutput(f"cat /proc/{daemon.pid}/fdinfo/*")
         return f" ino:{path.stat().st_ino:x} " in watches
 
     for n in (3, 12):
@@ -331,7 +331,7 @@ def test_a_damaged_or_deleted_index_is_rebuilt(site):
     index.write_bytes(b"x" * 50_000)
     assert "damaged; rebuilding" in site.daemon(site.root).log.read_text()
     for doomed in (site.state / "index", site.state):
-        shutil.rmtree(doomed)
+        shutil.rmtree(doomed.rename(site.folder / "doomed"))  # at one go, as the daemon makes it anew
         site.write(doomed.name)
         assert fresh(site) == on_disk(site)
         site.write("more/" + doomed.name)

@@ -1,6 +1,7 @@
 """Errors that users see: each has a message, perhaps a hint, and an exit code."""
 
 import importlib
+import shutil
 from types import ModuleType
 
 EXIT_INCOMPLETE = 3
@@ -35,6 +36,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"this needs the '{extra}' extra: {error}",
             f"in dirscand's source folder, run: pip install '.[{extra}]'",
         ) from error
+
+
+def require_program(key: str, program: str) -> None:
+    if not shutil.which(program):
+        raise ConfigError(f"{key}: there is no program {program!r}")
 
 
 def reason(error: BaseException) -> str:

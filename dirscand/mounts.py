@@ -1,8 +1,12 @@
-"""Which devices are network file systems: there, other hosts' writes raise no events."""
+"""Network file systems: other hosts' writes raise no events there, and any call may hang."""
 
 import os
+import threading
+from collections.abc import Callable
 from functools import lru_cache
+from typing import TypeVar
 
+T = TypeVar("T")
 MOUNT_TABLE = "/proc/self/mountinfo"
 _NETWORK_TYPES = (
     *("nfs", "lustre", "gpfs", "cifs", "smb", "ceph", "fuse", "afs", "9p", "virtiofs", "beegfs"),
@@ -27,3 +31,12 @@ def is_network(device: int) -> bool:
             return device in network_devices(table.read())
     except FileNotFoundError:
         return True  # unknown, so assume the kind that promises least
+
+
+def unless_hung(look: Callable[[], T]) -> T | None:
+    """What `look` returns; None if that takes over two seconds, as on a dead mount."""
+    found: list[T] = []
+    thread = threading.Thread(target=lambda: found.append(look()), daemon=True)
+    thread.start()
+    thread.join(2)
+    return found[0] if found else None

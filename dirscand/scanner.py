@@ -140,13 +140,14 @@ class DirectoryScanner:
     def to_arrow(self) -> Any:
         """All records as one `pyarrow.Table`. Nested values, and columns of mixed types, are JSON text."""
         from dirscand.sinks import arrow
+        from dirscand.sinks.columns import widen
 
         kinds: dict[str, str] = {}
         tables = []
         for runs in self._runs():
             for table, own in arrow.to_tables(runs):
                 tables.append(table)
-                arrow.widen(kinds, own)
+                widen(kinds, own.items())
         return arrow.joined(tables, arrow.schema_of(kinds))
 
     def files_to_arrow(self) -> Any:

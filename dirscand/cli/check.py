@@ -1,13 +1,12 @@
 """`dirscand check`"""
 
 import os
-import shutil
 
 from dirscand.cli.options import Setup, Sources, with_setup
 from dirscand.cli.output import say
 from dirscand.config.source import Source
 from dirscand.dating.window import UNDATED, timestamp_text
-from dirscand.errors import ConfigError
+from dirscand.errors import ConfigError, require_program
 from dirscand.ingest.jobs import handler_for, handlers_of, require_readers
 from dirscand.report.preview import samples
 
@@ -24,27 +23,21 @@ def check(setup: Setup, sources: Sources = None) -> None:
             source.require_root()
             require_readers(source)
             _preview(source, configuration.state.outputs())
-            _require_programs(
-                "filters", [step.command[0] for handler in source.handlers for step in handler.filters]
-            )
+            for step in (step for handler in source.handlers for step in handler.filters):
+                require_program("filters", step.command[0])
         except ConfigError as error:
             problems.append(f"source {source.name}: {error}")
     for name in configuration.consumer_tables if not sources else ():
         try:
             consumer = configuration.consumer(None, name, setup.flags, {})
-            _require_programs(f"consumers.{name}.exec", list(consumer.exec[:1]))
+            if consumer.exec:
+                require_program(f"consumers.{name}.exec", consumer.exec[0])
             say(f"consumer {name}: {consumer.source.name} to {consumer.target}", bold=True)
         except ConfigError as error:
             problems.append(str(error))
     if problems:
         raise ConfigError("\n".join(problems))
     say("the configuration is valid", "green")
-
-
-def _require_programs(key: str, programs: list[str]) -> None:
-    for program in programs:
-        if not shutil.which(program):
-            raise ConfigError(f"{key}: there is no program {program!r}")
 
 
 def _preview(source: Source, outputs: tuple[bytes, ...]) -> None:

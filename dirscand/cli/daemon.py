@@ -1,14 +1,13 @@
 """`dirscand daemon`"""
 
 import os
-import threading
 
-from dirscand.cli.options import Setup, Sources, with_setup
+from dirscand.cli.options import Setup, Sources, named_or_all, with_setup
 from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
 from dirscand.daemon.service import Duties, Service
-from dirscand.errors import ConfigError
 from dirscand.logs import log_to_stderr
+from dirscand.mounts import unless_hung
 
 
 @with_setup()
@@ -22,8 +21,7 @@ def daemon(setup: Setup, sources: Sources = None) -> None:
 
     def load() -> Duties:
         configuration = setup.load(patient=False)
-        if not (specs := sources or configuration.source_names):
-            raise ConfigError("there is no source", "name a directory, or pass --config")
+        specs = named_or_all(configuration, sources)
         chosen = configuration.sources(specs, setup.flags)
         for source in chosen:
             _require_new_root(configuration, source)
@@ -45,10 +43,6 @@ def daemon(setup: Setup, sources: Sources = None) -> None:
 
 def _require_new_root(configuration: Configuration, source: Source) -> None:
     """A root that never was a directory is a mistake. One that was is an outage, to be waited out."""
-    if source.root not in configuration.state.listed("roots"):
-        refused: list[bool] = []
-        probe = threading.Thread(target=lambda: refused.append(not os.path.isdir(source.root)), daemon=True)
-        probe.start()
-        probe.join(2)  # it may hang
-        if any(refused):
-            source.require_root()
+    is_new = source.root not in configuration.state.listed("roots")
+    if is_new and unless_hung(lambda: not os.path.isdir(source.root)):
+        source.require_root()

@@ -96,12 +96,16 @@ class Setup:
         return self.configuration.source(spec, self.flags)
 
     def sources(self, specs: list[str] | None) -> list[Source]:
-        if not (specs or self.configuration.source_names):
-            raise ConfigError("there is no source", "name a directory, or pass --config")
-        return self.configuration.sources(specs or self.configuration.source_names, self.flags)
+        return self.configuration.sources(named_or_all(self.configuration, specs), self.flags)
 
     def view(self, source: Source) -> View:
         return View(source, self.configuration.state, Progress(sys.stderr.isatty()))
+
+
+def named_or_all(configuration: Configuration, specs: list[str] | None) -> list[str]:
+    if not (specs or configuration.source_names):
+        raise ConfigError("there is no source", "name a directory, or pass --config")
+    return specs or configuration.source_names
 
 
 def freshness(cached: bool, refresh: bool) -> Freshness:

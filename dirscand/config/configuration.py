@@ -1,7 +1,6 @@
 """A whole configuration. Sources and consumers are checked only when they are used."""
 
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from dirscand.config.documents import default_config, read_document, xdg_folder,
 from dirscand.config.source import SHARED_CHECKS, SOURCE_CHECKS, WINDOW_VARIABLES, Source, build_source
 from dirscand.config.state import State, group_id
 from dirscand.errors import ConfigError
+from dirscand.mounts import unless_hung
 
 if TYPE_CHECKING:
     from dirscand.config.consumer import Consumer
@@ -147,13 +147,10 @@ class Configuration:
 
     def _resolve(self, path: str) -> str:
         """The path without links. A hung mount must not keep the index from answering."""
-        resolved = [path]
-        thread = threading.Thread(target=lambda: resolved.append(os.path.realpath(path)), daemon=True)
-        thread.start()
-        thread.join(2)
-        if thread.is_alive() and self._patient and os.fsencode(path) not in self.state.listed("roots"):
-            thread.join()  # a guess could give the source another ledger
-        return resolved[-1]
+        resolved = unless_hung(lambda: os.path.realpath(path))
+        if resolved is None and self._patient and os.fsencode(path) not in self.state.listed("roots"):
+            return os.path.realpath(path)  # a guess could give the source another ledger
+        return resolved or path
 
     def consumer(
         self, spec: str | None, name: str | None, source_flags: Options, flags: Options

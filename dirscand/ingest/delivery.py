@@ -1,9 +1,8 @@
 """Turn a plan into bundles of records, keeping apart the files that may be one another's copies."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator
-from itertools import chain, count, islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -24,6 +23,7 @@ from dirscand.ingest.entries import (
     Stream,
     Update,
     split_path,
+    stream_ids,
 )
 from dirscand.ingest.jobs import Job, handler_for
 from dirscand.ingest.ledger import Ledger
@@ -53,8 +53,7 @@ class Delivery:
         self._replay = replay
         self._floor = None if replay else ledger.meta.get("floor")
         self._retries = ledger.retries()
-        # Random, so that ids stay apart between consumers of one table, and after a ledger's restore.
-        self._ids = count(int.from_bytes(os.urandom(8)) >> 2)
+        self._ids = stream_ids()
         self._replayed: set[int] = set()
         self._searched: set[bytes] = set()
         self._restamped: set[bytes] = set()  # stamps that came from an open file, and not from the index

@@ -1,5 +1,9 @@
 """What the ledger holds: a stream for each file's content, and an entry for each path."""
 
+import os
+from collections.abc import Iterator
+from itertools import count
+
 from msgspec import Struct
 
 from dirscand.readers.position import START, Position
@@ -68,6 +72,11 @@ class Update(Struct, array_like=True, gc=False):
     other_inode: bytes | None = None  # the stamp of what is at the path now: ask the ledger about that
     wait: float | None = None  # seconds until it has settled
     counts: bool = False  # the last update of a file that had something new
+
+
+def stream_ids() -> Iterator[int]:
+    """From a random start, so that ids stay apart between consumers of one table, and after a restore."""
+    return count(int.from_bytes(os.urandom(8)) >> 2)
 
 
 def place_of(line: int, number: int) -> str:

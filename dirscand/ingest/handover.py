@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from itertools import count
 
 from dirscand.config.consumer import Consumer
 from dirscand.crawl.links import may_read
@@ -14,7 +13,17 @@ from dirscand.errors import reason
 from dirscand.index.blocks import Stamp, pack_stat
 from dirscand.ingest import housekeeping
 from dirscand.ingest.births import birth
-from dirscand.ingest.entries import ABSENT, HELD, PARTIAL, UNREADABLE, VANISHED, Entry, Stream, Update
+from dirscand.ingest.entries import (
+    ABSENT,
+    HELD,
+    PARTIAL,
+    UNREADABLE,
+    VANISHED,
+    Entry,
+    Stream,
+    Update,
+    stream_ids,
+)
 from dirscand.ingest.jobs import Clocks
 from dirscand.ingest.ledger import Ledger
 from dirscand.ingest.plan import Owed, Plan, is_written_off
@@ -32,7 +41,7 @@ class Handover:
         self._consumer, self._ledger, self._clocks, self._tally = consumer, ledger, clocks, tally
         self._replay = replay
         self._floor = None if replay else ledger.meta.get("floor")
-        self._ids = count(int.from_bytes(os.urandom(8)) >> 2)
+        self._ids = stream_ids()
         self._running: set[subprocess.Popen[bytes]] = set()
         self._on_its_way: set[bytes] = set()  # stamps, which all names of one file share
         self._failed_before: set[bytes] = set()

@@ -1,14 +1,13 @@
 """Run a consumer against its destination."""
 
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from dirscand.config.consumer import Consumer
 from dirscand.config.state import State
 from dirscand.dating.window import Window
-from dirscand.errors import ConfigError
+from dirscand.errors import ConfigError, require_program
 from dirscand.ingest.account import Account
 from dirscand.ingest.plan import Plan
 from dirscand.ingest.tally import Tally
@@ -35,8 +34,8 @@ class Ingest:
     ) -> None:
         self._consumer, self._view, self._separator = consumer, view, separator
         self.should_stop: Callable[[], bool] = lambda: False
-        if consumer.exec and not shutil.which(consumer.exec[0]):
-            raise ConfigError(f"exec: there is no program {consumer.exec[0]!r}")
+        if consumer.exec:
+            require_program("exec", consumer.exec[0])
         keep_output_out(consumer, view.state)
         self.account = Account(consumer, view, moves_mark=moves_mark)
         self._resources = ExitStack()

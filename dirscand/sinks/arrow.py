@@ -6,7 +6,7 @@ from typing import Any
 
 from dirscand.errors import import_extra
 from dirscand.sinks.base import Run
-from dirscand.sinks.columns import as_text, tabulate, wider
+from dirscand.sinks.columns import as_text, tabulate
 
 pa = import_extra("pyarrow", "parquet")
 _TYPES = {"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.int64(), "float": pa.float64()}
@@ -28,11 +28,6 @@ def to_tables(runs: list[Run]) -> list[Kinded]:
         kinds = {column.field: column.kind for column in columns}
         tables.append((pa.table(arrays, names=list(kinds)), kinds))
     return tables
-
-
-def widen(kinds: dict[str, str], more: Mapping[str, str]) -> None:
-    for field, kind in more.items():
-        kinds[field] = wider(kinds.get(field, "null"), kind)
 
 
 def schema_of(kinds: Mapping[str, str]) -> Any:

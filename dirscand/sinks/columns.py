@@ -1,6 +1,6 @@
 """Records as columns, each of a kind that holds all of its values without loss."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, repeat
 from operator import itemgetter
@@ -34,6 +34,12 @@ def wider(one: str, other: str) -> str:
     if len(kinds) < 2:
         return kinds.pop() if kinds else "null"
     return "float" if kinds == {"int", "float"} else "long" if kinds == {"int", "long"} else "text"
+
+
+def widen(kinds: dict[str, str], more: Iterable[tuple[str, str]]) -> None:
+    """Make each field's kind wide enough for `more` too."""
+    for field, kind in more:
+        kinds[field] = wider(kinds.get(field, "null"), kind)
 
 
 def tabulate(records: list[dict[str, Any]], start: int = 0) -> Iterator[tuple[slice, list[Column]]]:

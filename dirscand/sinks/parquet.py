@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from dirscand.errors import import_extra
-from dirscand.sinks.arrow import joined, pa, schema_of, to_tables, widen
+from dirscand.sinks.arrow import joined, pa, schema_of, to_tables
 from dirscand.sinks.base import Erasure, Refusal, Run
-from dirscand.sinks.columns import MAX_COLUMNS
+from dirscand.sinks.columns import MAX_COLUMNS, widen
 from dirscand.sinks.folder import FolderSink, sync
 
 _ROW_GROUP_BYTES = 32 * 2**20
@@ -33,7 +33,7 @@ class ParquetSink(FolderSink):
         if not self.marker.size and len(self.marker.kinds) > MAX_COLUMNS:
             self.marker.kinds = {}
         for _, kinds in streams:
-            widen(self.marker.kinds, kinds)
+            widen(self.marker.kinds, kinds.items())
         return super().write([data for data, _ in streams], erasures)
 
     def finish(self, staged: str) -> str:

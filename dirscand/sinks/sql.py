@@ -9,7 +9,7 @@ from typing import Any
 from dirscand.config.consumer import Consumer
 from dirscand.errors import DirscandError
 from dirscand.sinks.base import Erasure, Refusal, Sink
-from dirscand.sinks.columns import wider
+from dirscand.sinks.columns import widen
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import ORIGIN_COLUMNS, Rows, to_rows
 from dirscand.sinks.tables import FIELDS_TABLE, Table
@@ -79,8 +79,7 @@ class SqlSink(Sink):
         kinds: dict[str, str] = {}
         for rows in groups:
             if len(rows.fields) <= db.max_columns:  # one such record must not use up all columns
-                for field, kind in zip(rows.fields, rows.kinds):
-                    kinds[field] = wider(kinds.get(field, "null"), kind)
+                widen(kinds, zip(rows.fields, rows.kinds))
         with self._explained():
             table.fit(kinds)
             erasures = erasures if self._with_origin and table.columns else []

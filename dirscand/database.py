@@ -4,12 +4,13 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from dirscand.config.state import Lock, open_shared
 from dirscand.errors import DirscandError
-from dirscand.mounts import is_network
+from dirscand.state.folder import open_shared
+from dirscand.state.locks import Lock
+from dirscand.storage.mounts import is_network
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 Migration = Callable[["Database"], None]
 
 
-def connect(path: str, migrations: Sequence[Migration], synchronous: str) -> sqlite3.Connection:
+def connect(
+    path: str, migrations: Sequence[Migration], synchronous: str, page_size: int
+) -> sqlite3.Connection:
     """The format version is the number of migrations. An empty `path` is a private scratch file."""
     if path and not os.path.exists(path):
         with _setup_lock(path):
@@ -35,7 +38,10 @@ def connect(path: str, migrations: Sequence[Migration], synchronous: str) -> sql
         connection.execute("pragma journal_size_limit = 16000000")
         if version < len(migrations):
             with _setup_lock(path):
-                _migrate(connection, path, migrations)
+                _migrate(connection, path, migrations, page_size)
+            if version:  # give back the room of the old format
+                with suppress(sqlite3.OperationalError):
+                    connection.execute("vacuum")
     except BaseException:
         connection.close()
         raise
@@ -58,11 +64,11 @@ def _setup_lock(path: str) -> Iterator[None]:
         lock.release()
 
 
-def _migrate(connection: sqlite3.Connection, path: str, steps: Sequence[Migration]) -> None:
+def _migrate(connection: sqlite3.Connection, path: str, steps: Sequence[Migration], page_size: int) -> None:
     # Imported here: it takes longer to load than a query takes to answer.
     from sqlite_utils import Database, Migrations
 
-    connection.execute("pragma page_size = 16384")
+    connection.execute(f"pragma page_size = {page_size}")
     if path:
         connection.execute(f"pragma journal_mode = {journal_mode(path)}")
     migrations = Migrations("dirscand")

@@ -3,23 +3,27 @@
 import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from msgspec import Struct
 
+from dirscand.clock import SYSTEM_CLOCK
 from dirscand.config.configuration import Configuration
 from dirscand.dating.window import UNDATED, Window, to_datetime
-from dirscand.index.blocks import Stamp
-from dirscand.ingest.tally import Tally
-from dirscand.sinks.base import Run, as_runs
+from dirscand.deliver.stats import RunStats
+from dirscand.errors import DirscandError
+from dirscand.readers.batch import Batch
+from dirscand.sinks.base import as_batches
+from dirscand.state.fresh import Effort, FreshIndex
+from dirscand.storage.stamps import size_of
 from dirscand.text import storable
-from dirscand.watch.view import Freshness, View
 
 if TYPE_CHECKING:
-    from dirscand.ingest.handout import Handout
+    from dirscand.deliver.caller_target import CallerTarget
+    from dirscand.deliver.run import ConsumerRun
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -76,66 +80,71 @@ class DirectoryScanner:
         self._source = configuration.source(
             source if isinstance(source, Mapping) else os.fspath(source), options
         )
-        self._view = View(self._source, configuration.state)
+        self._view = FreshIndex(self._source, configuration.state)
         if not cached and not os.path.isdir(self._source.root):
-            self._source.require_root()
+            self._source.storage().require_root()
         self._consumer = consumer
-        self._freshness: Freshness = "cached" if cached else "fresh"
-        self._handout: Handout | None = None
-        self._reading: Generator[list[Run], None, None] | None = None
-        self._tally = Tally()
+        self._clock = SYSTEM_CLOCK
+        self._effort: Effort = "cached" if cached else "fresh"
+        self._run: ConsumerRun | None = None
+        self._target: CallerTarget | None = None
+        self._reading: Generator[list[Batch], None, None] | None = None
+        self._stats = RunStats()
 
     @property
     def files_scanned(self) -> int:
         """Files read so far by the current or last iteration, empty ones included."""
-        return self._tally.files
+        return self._stats.files
 
     @property
     def records_parsed(self) -> int:
-        return self._tally.records
+        return self._stats.records
 
     @property
     def problems(self) -> list[str]:
         """What was unreadable or rejected; the first few of each kind."""
-        return [*self._view.problems, *self._tally.problems]
+        return [*self._view.freshness.problems, *self._stats.problems]
 
     def __iter__(self) -> Iterator[Record]:
-        for runs in self._runs():
-            records = chain.from_iterable(run.records for run in runs)
-            yield from self._counted(records) if self._handout else records
+        for batches in self._batches():
+            records = chain.from_iterable(batch.records for batch in batches)
+            yield from self._counted(records) if self._target else records
 
     def items(self) -> Iterator[tuple[str, Record]]:
         """Records with keys such as "/logs/a.json[0]"."""
-        for runs in self._runs():
+        for batches in self._batches():
             pairs = (
                 (f"{path}[{number}]", record)
-                for run in runs
-                for path in [os.fsdecode(run.file)]
-                for number, record in zip(run.numbers, run.records)
+                for batch in batches
+                for path in [os.fsdecode(batch.file)]
+                for number, record in zip(batch.numbers, batch.records)
             )
-            yield from self._counted(pairs) if self._handout else pairs
+            yield from self._counted(pairs) if self._target else pairs
 
     def batches(self) -> Iterator[list[Record]]:
         """Lists of records, each from about a mebibyte of input."""
-        for runs in self._runs():
-            batch = list(chain.from_iterable(run.records for run in runs))
-            if self._handout:
-                self._handout.handed = len(batch)
-            yield batch
+        for batches in self._batches():
+            records = list(chain.from_iterable(batch.records for batch in batches))
+            if self._target:
+                self._target.handed = len(records)
+            yield records
 
     def files(self) -> list[File]:
         """Oldest first. With `auto`, the files that are owed; listing them marks nothing."""
-        window = self._update()
-        if self._source.auto:
-            found = [(o.time, o.path, Stamp.unpack(o.stamp).size) for o in self._auto().owed(window)]
-        else:
-            found = [file for part in self._view.read(lambda index: index.files(window)) for file in part]
+        # A loop over the records may be under way, and goes on with the index as it found it.
+        fresh = FreshIndex(self._source, self._view.state) if self._reading else self._view
+        with closing(fresh) if self._reading else nullcontext():
+            window = self._update(fresh)
+            if self._source.auto:
+                found = self._owed(fresh, window)
+            else:
+                found = [file for part in fresh.read(lambda index: index.files(window)) for file in part]
         if not found:
             return []
         times, paths, sizes = zip(*found)
         names = os.fsdecode(b"\0".join(paths)).split("\0")
         stamps = [None if time == UNDATED else time for time in times] if times[0] == UNDATED else times
-        return list(map(File, names, stamps, sizes if self._view.has_sizes else [-1] * len(names)))
+        return list(map(File, names, stamps, sizes if fresh.freshness.has_sizes else [-1] * len(names)))
 
     def to_arrow(self) -> Any:
         """All records as one `pyarrow.Table`. Nested values, and columns of mixed types, are JSON text."""
@@ -144,8 +153,8 @@ class DirectoryScanner:
 
         kinds: dict[str, str] = {}
         tables = []
-        for runs in self._runs():
-            for table, own in arrow.to_tables(runs):
+        for batches in self._batches():
+            for table, own in arrow.to_tables(batches):
                 tables.append(table)
                 widen(kinds, own.items())
         return arrow.joined(tables, arrow.schema_of(kinds))
@@ -165,15 +174,15 @@ class DirectoryScanner:
 
     def commit(self) -> None:
         """Mark what was handed out so far as delivered. Does nothing without `auto`."""
-        if self._handout:
-            self._handout.commit()
+        if self._target:
+            self._target.commit()
 
     def close(self) -> None:
         """What was handed out since the last `commit()` stays owed."""
         self._stop_reading()
-        if self._handout:
-            self._handout.close()
-            self._handout = None
+        if self._run:
+            self._run.close()
+            self._run = self._target = None
         self._view.close()
 
     def __enter__(self) -> Self:
@@ -184,13 +193,12 @@ class DirectoryScanner:
             if error is None:
                 self.commit()
 
-    def _update(self) -> Window:
-        self._stop_reading()
+    def _update(self, fresh: FreshIndex) -> Window:
         window = self._source.window()
-        self._view.update(window, self._freshness, changes=self._source.auto)
-        for problem in self._view.problems:
+        freshness = fresh.update(window, self._effort, changes=self._source.auto)
+        for problem in freshness.problems:
             log.warning(problem)
-        for note in self._view.notes:
+        for note in freshness.notes(self._source.zone):
             log.info(note)
         return window
 
@@ -198,30 +206,54 @@ class DirectoryScanner:
         if self._reading:
             self._reading.close()
             self._reading = None
+        if self._target:
+            self._target.set_aside()
 
-    def _auto(self) -> "Handout":
+    def _auto(self) -> "tuple[ConsumerRun, CallerTarget]":
         from dirscand.config.consumer import Consumer
-        from dirscand.ingest.handout import Handout
+        from dirscand.deliver.caller_target import CallerTarget
+        from dirscand.deliver.run import ConsumerRun
 
-        self._handout = self._handout or Handout(Consumer(self._source, self._consumer), self._view)
-        return self._handout
+        if not (self._run and self._target):
+            self._run = ConsumerRun(Consumer(self._source, self._consumer), self._view, clock=self._clock)
+            self._target = CallerTarget(self._run.ledger)
+        return self._run, self._target
+
+    def _owed(self, fresh: FreshIndex, window: Window) -> list[tuple[int, bytes, int]]:
+        from dirscand.ledger.backlog import Backlog, Scope
+
+        run, target = self._auto()
+        target.record_progress()
+        with closing(fresh.get(lambda index: Backlog(index, run.ledger, Scope(window)))) as backlog:
+            return [(owed.time, owed.path, size_of(owed.stamp)) for owed in backlog.owed()]
 
     def _counted(self, items: Iterable[T]) -> Iterator[T]:
-        handout, reading = self._auto(), self._reading
-        for handout.handed, item in enumerate(items, 1):
+        _, target = self._auto()
+        reading = self._reading
+        for target.handed, item in enumerate(items, 1):
             yield item
-            if reading is not self._reading:  # a later call has taken over, and this one ends
-                return
+            self._require_current(reading)
 
-    def _runs(self) -> Iterator[list[Run]]:
-        from dirscand.ingest.jobs import require_readers
-        from dirscand.ingest.plain import read_window
+    def _require_current(self, reading: object) -> None:
+        if reading is not self._reading:
+            raise DirscandError(
+                "this loop cannot go on: the scanner was closed, or a later loop has taken over"
+            )
+
+    def _batches(self) -> Iterator[list[Batch]]:
+        from dirscand.deliver.plain import read_window
+        from dirscand.readers.reader import require_readers
 
         require_readers(self._source)
-        window, self._tally = self._update(), Tally()
+        self._stop_reading()
+        window, self._stats = self._update(self._view), RunStats()
         if self._source.auto:
-            self._reading = self._auto().runs(window, self._tally)
+            run, target = self._auto()
+            steps = run.deliver(target, run.scope(window), self._stats)
+            self._reading = reading = (target.batches for _ in steps if target.batches)
         else:
-            bundles = read_window(self._view, window, as_runs, self._tally)
-            self._reading = (bundle.payload for bundle in bundles if bundle.payload)
-        return self._reading
+            parcels = read_window(self._view, window, as_batches, self._stats)
+            self._reading = reading = (parcel.payload for parcel in parcels if parcel.payload)
+        for batches in reading:
+            yield batches
+            self._require_current(reading)

@@ -14,10 +14,12 @@ from datetime import datetime
 from pathlib import Path
 
 from dirscand import DirectoryScanner
+from dirscand.clock import Clock
 from dirscand.config.configuration import Configuration
-from dirscand.ingest.run import Ingest
-from dirscand.ingest.tally import Tally
-from dirscand.watch.view import View
+from dirscand.deliver.run import ConsumerRun
+from dirscand.state.fresh import FreshIndex
+from dirscand.storage.inodes import Generations
+from dirscand.storage.mounted import Mounted
 
 PROJECT = Path(__file__).parent.parent
 COMMAND = str(Path(sys.executable).with_name("dirscand"))
@@ -48,6 +50,32 @@ def walk(root):
     return sorted(os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
 
 
+class ShiftedClock(Clock):
+    """Runs `ahead` of the real one, so that files look that much older. Sleeping only moves it on."""
+
+    ahead = 0.0
+
+    def now(self):
+        return time.time() + self.ahead
+
+    def monotonic(self):
+        return time.monotonic() + self.ahead
+
+    def sleep(self, seconds):
+        self.ahead += seconds
+
+
+class WithoutGenerations(Mounted):
+    """As on a file system that has no handles: a reused inode looks like the old one."""
+
+    class _None(Generations):
+        def _ask(self, *_):
+            return None
+
+    def generations(self):
+        return self._None()
+
+
 class Site:
     def __init__(self, folder):
         self.folder = Path(folder).resolve()
@@ -59,6 +87,8 @@ class Site:
         self.config.write_text("")
         self.env |= {"DIRSCAND_STATE_DIR": str(self.state), "DIRSCAND_CONFIG": str(self.config)}
         self.processes = []
+        self.clock = ShiftedClock()
+        self.storage = Mounted  # what `take`, `load` and `consumer_run` reach the files through
 
     def write(self, name, content="", mtime=None, mode="w"):
         path = self.root / name
@@ -111,7 +141,9 @@ class Site:
 
     def scanner(self, source=None, **options):
         options = {"state_dir": self.state, "config": self.config} | options
-        return DirectoryScanner(source or self.root, **options)
+        scanner = DirectoryScanner(source or self.root, **options)
+        scanner._clock, scanner._view._storage = self.clock, self.storage(scanner._source.root)
+        return scanner
 
     def names(self, source=None, **options):
         with self.scanner(source, **options) as scanner:
@@ -122,23 +154,26 @@ class Site:
         with self.scanner(**{"last_modified_start": "auto", "settle": 0} | options) as scanner:
             return ids(scanner)
 
-    def load(self, to="out.db", replay=False, source=None, **flags):
-        """Ingest into a destination, without the cost of a new process."""
+    @contextmanager
+    def consumer_run(self, to="out.db", source=None, name=None, **flags):
         configuration = Configuration(str(self.config), state_dir=str(self.state))
         to = str(self.folder / to) if ":" not in to else to
         consumer = configuration.consumer(
-            str(self.root), None, {"settle": 0} | (source or {}), {"to": to} | flags
+            str(self.root), name, {"settle": 0} | (source or {}), {"to": to} | flags
         )
-        tally, window = Tally(), consumer.source.window()
+        storage = self.storage(consumer.source.root)
         with (
-            closing(View(consumer.source, configuration.state)) as view,
-            closing(Ingest(consumer, view)) as run,
+            closing(FreshIndex(consumer.source, configuration.state, storage=storage)) as fresh,
+            closing(ConsumerRun(consumer, fresh, clock=self.clock)) as run,
         ):
-            view.update(window, changes=True)
-            run.start(replay=replay)
-            run.deliver(window, tally, replay=replay)
-            run.rest(final=True)
-        return tally
+            yield run
+
+    def load(self, to="out.db", replay=False, source=None, **flags):
+        """Ingest into a destination, without the cost of a new process."""
+        with self.consumer_run(to, source, **flags) as run:
+            window = run.consumer.source.window()
+            run.fresh.update(window, changes=True)
+            return run.once(window, replay=replay)
 
     def sql(self, query, database="out.db"):
         with closing(sqlite3.connect(self.folder / database, timeout=60)) as connection, connection:

@@ -17,12 +17,12 @@ KILLS = int(os.environ.get("KILLS", 40))
 # Forks a run for each line that it reads, so that the kills fall in the work and not in start-up.
 KILLER = """
 import os, random, signal, sys, time
-import dirscand.cli.ingest, dirscand.ingest.delivery, dirscand.sinks.sql, sqlite_utils
+import dirscand.cli.ingest, dirscand.deliver.loop, dirscand.sinks.sql, sqlite_utils
 from dirscand.cli.app import run
-from dirscand.ingest import commits, pipeline
+from dirscand.deliver import pipeline, reading, sink_target
 drivers = {"postgresql": "psycopg", "mysql": "pymysql", "parquet": "pyarrow.parquet"}
 __import__(drivers.get(sys.argv[1], "sqlite3"))
-commits._BATCH_BYTES = pipeline._BUNDLE = 2000
+sink_target._BATCH_BYTES = pipeline.PARCEL_BYTES = reading.PARCEL_BYTES = 2000
 rng, span, killed = random.Random(1), 0.1, 0
 for _ in sys.stdin:
     if not (child := os.fork()):
@@ -88,9 +88,9 @@ def test_parquet(site):
 @pytest.mark.parametrize(
     "step",
     [
-        "dirscand.ingest.ledger.Ledger.note",
+        "dirscand.ledger.ledger.Ledger.note",
         "dirscand.sinks.sql.SqlSink.commit",
-        "dirscand.ingest.ledger.Ledger.apply",
+        "dirscand.ledger.ledger.Ledger.apply",
     ],
 )
 def test_a_failure_before_each_step_of_the_protocol(site, monkeypatch, step):

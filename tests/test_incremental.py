@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from dirscand.ingest import ledger
+from dirscand.ledger import ledger
 from tests.support import COMMAND, eventually, ids, lines
 
 ONLY_LOG = {"file_pattern": r"\.log$"}

@@ -7,7 +7,7 @@ from dirscand.cli.output import say
 from dirscand.config.source import Source
 from dirscand.dating.window import UNDATED, timestamp_text
 from dirscand.errors import ConfigError, require_program
-from dirscand.ingest.jobs import handler_for, handlers_of, require_readers
+from dirscand.readers.reader import choose_handler, handlers_of, require_readers
 from dirscand.report.preview import samples
 
 
@@ -20,7 +20,7 @@ def check(setup: Setup, sources: Sources = None) -> None:
     configuration, problems = setup.configuration, []
     for source in setup.sources(sources):
         try:
-            source.require_root()
+            source.storage().require_root()
             require_readers(source)
             _preview(source, configuration.state.outputs())
             for step in (step for handler in source.handlers for step in handler.filters):
@@ -49,7 +49,7 @@ def _preview(source: Source, outputs: tuple[bytes, ...]) -> None:
             say(f"  filters run in this order: {order} | {handler.type}")
     handlers, found = handlers_of(source), list(samples(source, outputs))
     for path, derived, how in found:
-        chosen = handler_for(handlers, path)
+        chosen = choose_handler(handlers, path)
         say(f"  {os.fsdecode(os.path.relpath(path, source.root))}")
         when = f"time: {how}" if derived == UNDATED else f"{timestamp_text(derived, source.zone)} from {how}"
         reader = "no handler" if chosen is None else handlers[chosen].type

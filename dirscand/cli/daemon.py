@@ -7,7 +7,7 @@ from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
 from dirscand.daemon.service import Duties, Service
 from dirscand.logs import log_to_stderr
-from dirscand.mounts import unless_hung
+from dirscand.storage.mounts import unless_hung
 
 
 @with_setup()
@@ -45,4 +45,4 @@ def _require_new_root(configuration: Configuration, source: Source) -> None:
     """A root that never was a directory is a mistake. One that was is an outage, to be waited out."""
     is_new = source.root not in configuration.state.listed("roots")
     if is_new and unless_hung(lambda: not os.path.isdir(source.root)):
-        source.require_root()
+        source.storage().require_root()

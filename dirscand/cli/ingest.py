@@ -14,21 +14,19 @@ from dirscand.cli.options import (
     OptionalSource,
     Refresh,
     Setup,
-    freshness,
+    effort,
     with_setup,
 )
 from dirscand.cli.output import exit_if, on_terminal, print_paths, summarise
 from dirscand.config.consumer import Consumer
-from dirscand.dating.window import Window
+from dirscand.deliver.run import ConsumerRun, keep_output_out
+from dirscand.deliver.stats import RunStats
 from dirscand.errors import ConfigError
-from dirscand.index.blocks import Stamp
-from dirscand.ingest.ledger import Ledger
-from dirscand.ingest.plan import owed_files
-from dirscand.ingest.run import Ingest
-from dirscand.ingest.tally import Tally
+from dirscand.ledger.backlog import Scope
 from dirscand.logs import log_to_stderr
+from dirscand.report.consumers import backlog_of
+from dirscand.state.fresh import FreshIndex
 from dirscand.text import byte_size, counted
-from dirscand.watch.view import View
 
 _TO = "FILE.db, jsonl:DIR, parquet:DIR, postgresql://... or mysql://...; default: standard output."
 
@@ -73,51 +71,46 @@ def ingest(
     flags = {"to": to, "table": table, "key": key and ",".join(key), "on_rewrite": on_rewrite}
     flags_for_files = {"exec": program, "jobs": jobs, "timeout": timeout, "files": files}
     chosen = setup.configuration.consumer(source, consumer, setup.flags, flags | flags_for_files)
-    window, tally = chosen.source.window(), Tally()
+    window, separator = chosen.source.window(), b"\0" if null else b"\n"
     with closing(setup.view(chosen.source)) as view:
         if dry_run:
-            view.update(window, freshness(cached, refresh), changes=True)
-            return _list_owed(chosen, view, window, replay, null)
+            view.update(window, effort(cached, refresh), changes=True)
+            return _list_owed(chosen, view, Scope(window, replay=replay), null)
         previews = chosen.to.kind == "stdout" and not chosen.exec and on_terminal()
-        with closing(
-            Ingest(chosen, view, moves_mark=not previews, separator=b"\0" if null else b"\n")
-        ) as run:
+        keep_output_out(chosen, view.state)
+        with closing(ConsumerRun(chosen, view, moves_mark=not previews)) as run:
             if follow:
-                tally = _follow(run, chosen, view)
+                stats = _follow(run, separator)
             else:
-                view.update(window, freshness(cached, refresh), changes=True)
-                run.start(replay=replay)
-                window = run.deliver(window, tally, replay=replay)
-            run.rest(final=True)
-        view.notes += ["printed to a terminal, so no mark was moved"] * previews
-        what = f"{tally.summary(records=not chosen.hands_over_files)}"
-        summarise(view, what, None if follow else window)
-    return exit_if(not follow and (view.problems or tally.incomplete))
+                view.update(window, effort(cached, refresh), changes=True)
+                stats = run.once(window, replay=replay, separator=separator)
+        notes = ["printed to a terminal, so no mark was moved"] * previews
+        summarise(
+            view, stats.summary(records=not chosen.hands_over_files), None if follow else stats.window, *notes
+        )
+    return exit_if(not follow and (view.freshness.problems or stats.incomplete))
 
 
-def _list_owed(consumer: Consumer, view: View, window: Window, replay: bool, null: bool) -> None:
-    files = size = 0
-    with closing(Ledger.peek(view.state, consumer.name)) as ledger:
-        for owed in owed_files(view, ledger, window, replay=replay):
-            if not files and consumer.source.auto:
-                window = Window(owed.time, window.end)
-            files, size = files + 1, size + max(0, Stamp.unpack(owed.stamp).size)
+def _list_owed(consumer: Consumer, view: FreshIndex, scope: Scope, null: bool) -> None:
+    with backlog_of(view, consumer.name, scope) as backlog:
+        for owed in backlog.owed():
             print_paths([owed.path], null)
-    summarise(view, f"{counted(files, 'file')} ({byte_size(size)}) owed to {consumer.target}", window)
-    exit_if(view.problems)
+        size = "" if backlog.size is None else f" ({byte_size(backlog.size)})"
+        window = backlog.shown_window() if consumer.source.auto else scope.window
+        summarise(view, f"{counted(backlog.files, 'file')}{size} owed to {consumer.target}", window)
+    exit_if(view.freshness.problems)
 
 
-def _follow(run: Ingest, consumer: Consumer, view: View) -> Tally:
-    from dirscand.ingest.follow import follow
+def _follow(run: ConsumerRun, separator: bytes) -> RunStats:
+    from dirscand.deliver.follow import follow
 
     def on_signal(number: int, _: object) -> None:
         stop.set()
         signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which loses nothing
 
-    consumer.source.require_root()
+    run.fresh.storage.require_root()
     log_to_stderr(service=True)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
-    run.start(replay=False)
-    return follow(run, consumer, view, stop, own_keeper=True)
+    return follow(run, stop, own_service=True, separator=separator)

@@ -14,9 +14,9 @@ from dirscand.cli.output import exit_if, print_json, print_table, summarise
 from dirscand.dating.expressions import resolve_time
 from dirscand.dating.window import EARLIEST, Window
 from dirscand.errors import ConfigError
-from dirscand.ingest import housekeeping, schema
-from dirscand.ingest.ledger import Ledger, LedgerBusy
-from dirscand.ingest.plan import Plan
+from dirscand.ledger import requests, schema
+from dirscand.ledger.backlog import Backlog, Scope
+from dirscand.ledger.ledger import Ledger, LedgerBusy
 from dirscand.report.consumers import consumers_of, describe, only_consumer
 from dirscand.text import counted
 
@@ -31,7 +31,7 @@ def chosen_ledgers(setup: Setup, source: str | None, consumer: str | None) -> It
     names = [consumer] if consumer else consumers_of(configuration, setup.source(source)) if source else None
     found = False
     for ledger in Ledger.all(configuration.state):
-        if names is None or ledger.meta.get("name") in names:
+        if names is None or ledger.meta.name in names:
             found = True
             yield ledger
     if consumer and not found:
@@ -82,10 +82,10 @@ def reset(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = 
         raise ConfigError("name a --consumer, or a SOURCE that has one")
     for ledger in chosen_ledgers(setup, None, name):
         with ledger.beside_a_run():
-            ledger.meta.set("reset", 1)
+            ledger.meta.reset = 1
     try:
         with closing(Ledger.own(state, name)) as ledger:
-            ledger.reset()
+            requests.reset(ledger)
     except LedgerBusy:
         pass  # the run that holds it acts on the request
     log.info("%s is owed everything again", name)
@@ -113,21 +113,22 @@ def skip(
         raise ConfigError(f"--before: {error}") from None
     window = Window(EARLIEST, floor - 1)
     with closing(setup.view(chosen)) as view:
-        name = consumer or only_consumer(configuration, chosen) or housekeeping.template_name(chosen)
+        name = consumer or only_consumer(configuration, chosen) or requests.template_name(chosen.root)
         view.update(window, changes=True)
         with (
             closing(Ledger(schema.connect(schema.ledger_path(view.state, name)))) as ledger,
             ledger.beside_a_run(),
         ):
-            ledger.meta.set("floor", max(floor, ledger.meta.get("floor", floor)))
+            ledger.meta.floor = max(floor, ledger.meta.floor or floor)
         try:
             with closing(Ledger.own(view.state, name)) as ledger:
-                plan = view.get(lambda index: Plan(index, ledger, window))
-                what = f"{counted(housekeeping.write_off(ledger, plan), 'file')} written off"
+                ledger.set_root(ledger.meta.root or chosen.root)
+                with closing(view.get(lambda index: Backlog(index, ledger, Scope(window)))) as backlog:
+                    what = f"{counted(backlog.write_off(time.time()), 'file')} written off"
         except LedgerBusy:
             what = "the running consumer will write off its files"
         summarise(view, what, window)
-    exit_if(view.problems)
+    exit_if(view.freshness.problems)
 
 
 @marks.command()
@@ -141,7 +142,7 @@ def backup(
     """
     os.makedirs(folder, 0o700, exist_ok=True)
     for ledger in chosen_ledgers(setup, None, consumer):
-        original = schema.ledger_path(setup.configuration.state, ledger.meta.get("name"))
+        original = schema.ledger_path(setup.configuration.state, ledger.meta.name or "")
         target = os.path.join(os.path.realpath(folder), os.path.basename(original))
         if target == original:
             raise ConfigError("DIR is the folder that the ledgers are in")

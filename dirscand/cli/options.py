@@ -13,7 +13,7 @@ from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
 from dirscand.errors import ConfigError
 from dirscand.progress import Progress
-from dirscand.watch.view import Freshness, View
+from dirscand.state.fresh import Effort, FreshIndex
 
 Command = Callable[..., None]
 _SOURCE_HELP = "A name from the configuration, a directory, or a file that holds one source."
@@ -54,6 +54,7 @@ SOURCE_FLAGS: tuple[_Flag, ...] = (
     ("timezone", str, "ZONE", "For names and times that have none."),
     ("handler", str, "TYPE|JSON", "The reader for all files."),
     ("handlers", str, "JSON", "A list of readers, chosen by extension."),
+    ("rotated_to", list[str], "DIR", "A folder outside the root that logs are rotated into."),
     ("immutable", bool, None, "Files never change once they are there."),
     ("lookback", str, "DURATION", "Routine passes skip older dated directories."),
     ("max_ops_per_second", int, "N", "Cap the load on the file system."),
@@ -98,8 +99,8 @@ class Setup:
     def sources(self, specs: list[str] | None) -> list[Source]:
         return self.configuration.sources(named_or_all(self.configuration, specs), self.flags)
 
-    def view(self, source: Source) -> View:
-        return View(source, self.configuration.state, Progress(sys.stderr.isatty()))
+    def view(self, source: Source) -> FreshIndex:
+        return FreshIndex(source, self.configuration.state, Progress(sys.stderr.isatty()))
 
 
 def named_or_all(configuration: Configuration, specs: list[str] | None) -> list[str]:
@@ -108,7 +109,7 @@ def named_or_all(configuration: Configuration, specs: list[str] | None) -> list[
     return specs or configuration.source_names
 
 
-def freshness(cached: bool, refresh: bool) -> Freshness:
+def effort(cached: bool, refresh: bool) -> Effort:
     if cached and refresh:
         raise ConfigError("--cached and --refresh exclude each other")
     return "cached" if cached else "refresh" if refresh else "fresh"

@@ -10,8 +10,8 @@ import typer
 
 from dirscand.dating.window import Window
 from dirscand.errors import EXIT_INCOMPLETE
+from dirscand.state.fresh import FreshIndex
 from dirscand.text import printable
-from dirscand.watch.view import View
 
 log = logging.getLogger(__name__)
 _NAMED = 20
@@ -59,19 +59,21 @@ def print_table(
     Console().print(table)
 
 
-def name_problems(view: View) -> None:
-    for problem in view.problems[:_NAMED]:
+def name_problems(view: FreshIndex) -> None:
+    for problem in view.freshness.problems[:_NAMED]:
         log.warning(problem)
-    if len(view.problems) > _NAMED:
-        log.warning("and %d more directories cannot be read", len(view.problems) - _NAMED)
+    if len(view.freshness.problems) > _NAMED:
+        log.warning("and %d more directories cannot be read", len(view.freshness.problems) - _NAMED)
 
 
-def summarise(view: View, what: str, window: Window | None) -> None:
+def summarise(view: FreshIndex, what: str, window: Window | None, *notes: str) -> None:
     """One line on what was done. What could not be looked at is named above it."""
     sys.stdout.flush()
     name_problems(view)
     span = [f"window: {window.describe(view.source.zone)}"] if window else []
-    log.info("%s: %s", view.source.name, "; ".join([what, *span, *view.notes]))
+    log.info(
+        "%s: %s", view.source.name, "; ".join([what, *span, *view.freshness.notes(view.source.zone), *notes])
+    )
 
 
 def exit_if(incomplete: object) -> None:

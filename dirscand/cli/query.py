@@ -18,16 +18,16 @@ from dirscand.cli.options import (
     Refresh,
     Setup,
     SourceArgument,
-    freshness,
+    effort,
     with_setup,
 )
 from dirscand.cli.output import exit_if, on_terminal, print_paths, summarise
 from dirscand.dating.window import EVERYTHING, UNDATED, Window, timestamp_text
 from dirscand.errors import ConfigError
-from dirscand.index.blocks import Stamp
 from dirscand.index.queries import Found
+from dirscand.state.fresh import FreshIndex
+from dirscand.storage.stamps import size_of
 from dirscand.text import byte_size, counted, printable
-from dirscand.watch.view import View
 
 log = logging.getLogger(__name__)
 Format = Literal["paths", "jsonl", "csv", "table"]
@@ -56,7 +56,7 @@ def query(
         raise ConfigError("-0 goes with --format paths")
     with closing(setup.view(chosen := setup.source(source))) as view:
         window = chosen.window()
-        view.update(window, freshness(cached, refresh), changes=chosen.auto)
+        view.update(window, effort(cached, refresh), changes=chosen.auto)
         parts = (
             _owed(setup, view, window, consumer)
             if chosen.auto
@@ -76,20 +76,17 @@ def query(
         if window != EVERYTHING and (undated := view.get(lambda index: index.undated())):
             what += f"; {counted(undated, 'file')} without a time left out"
         summarise(view, what, window)
-    exit_if(view.problems)
+    exit_if(view.freshness.problems)
 
 
-def _owed(setup: Setup, view: View, window: Window, consumer: str | None) -> Iterator[list[Found]]:
-    from dirscand.ingest.ledger import Ledger
-    from dirscand.ingest.plan import owed_files
-    from dirscand.report.consumers import only_consumer
+def _owed(setup: Setup, view: FreshIndex, window: Window, consumer: str | None) -> Iterator[list[Found]]:
+    from dirscand.ledger.backlog import Scope
+    from dirscand.report.consumers import backlog_of, only_consumer
 
     name = consumer or only_consumer(setup.configuration, view.source) or ""
-    with closing(Ledger.peek(view.state, name)) as ledger:
-        files = owed_files(view, ledger, window)
-        while part := [
-            (owed.time, owed.path, Stamp.unpack(owed.stamp).size) for owed in islice(files, 10_000)
-        ]:
+    with backlog_of(view, name, Scope(window)) as backlog:
+        files = backlog.owed()
+        while part := [(owed.time, owed.path, size_of(owed.stamp)) for owed in islice(files, 10_000)]:
             yield part
 
 
@@ -101,7 +98,7 @@ def _limited(parts: Iterable[list[Found]], limit: int | None) -> Iterator[list[F
 
 
 def _show(
-    view: View, parts: Iterable[list[Found]], style: Format | None, null: bool
+    view: FreshIndex, parts: Iterable[list[Found]], style: Format | None, null: bool
 ) -> tuple[int, int | None]:
     """Print files, or with no `style` their number. Returns that number and the oldest time."""
     total, oldest, zone = 0, None, view.source.zone
@@ -117,7 +114,7 @@ def _show(
             (
                 os.fsdecode(path),
                 None if time == UNDATED else timestamp_text(time, zone),
-                size if view.has_sizes and size >= 0 else None,
+                size if view.freshness.has_sizes and size >= 0 else None,
             )
             for time, path, size in part
         )

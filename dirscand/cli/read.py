@@ -3,13 +3,13 @@
 import sys
 from contextlib import closing
 
-from dirscand.cli.options import Cached, ConsumerName, Refresh, Setup, SourceArgument, freshness, with_setup
+from dirscand.cli.options import Cached, ConsumerName, Refresh, Setup, SourceArgument, effort, with_setup
 from dirscand.cli.output import exit_if, summarise
 from dirscand.config.consumer import Consumer
-from dirscand.ingest.jobs import require_readers
-from dirscand.ingest.plain import read_window
-from dirscand.ingest.run import Ingest
-from dirscand.ingest.tally import Tally
+from dirscand.deliver.plain import read_window
+from dirscand.deliver.run import ConsumerRun, keep_output_out
+from dirscand.deliver.stats import RunStats
+from dirscand.readers.reader import require_readers
 from dirscand.report.consumers import only_consumer
 from dirscand.sinks.base import StreamSink
 
@@ -26,19 +26,19 @@ def read(
 
     Example: dirscand read /var/log/app --start yesterday | jq .user
     """
-    chosen, tally = setup.source(source), Tally()
+    chosen, stats = setup.source(source), RunStats()
     require_readers(chosen)
     with closing(setup.view(chosen)) as view:
         window = chosen.window()
-        view.update(window, freshness(cached, refresh), changes=chosen.auto)
+        view.update(window, effort(cached, refresh), changes=chosen.auto)
         if chosen.auto:
             reader = Consumer(chosen, consumer or only_consumer(setup.configuration, chosen))
-            with closing(Ingest(reader, view, moves_mark=False)) as ingest:
-                ingest.start(replay=False)
-                window = ingest.deliver(window, tally)
+            keep_output_out(reader, view.state)
+            with closing(ConsumerRun(reader, view, moves_mark=False)) as run:
+                stats = run.once(window)
         else:
             sink = StreamSink(sys.stdout.buffer)
-            for bundle in read_window(view, window, sink.encode, tally):
-                sink.write([bundle.payload], [])
-        summarise(view, tally.summary(), window)
-    exit_if(view.problems or tally.incomplete)
+            for parcel in read_window(view, window, sink.encode, stats):
+                sink.write([parcel.payload], [])
+        summarise(view, stats.summary(), stats.window or window)
+    exit_if(view.freshness.problems or stats.incomplete)

@@ -11,7 +11,8 @@ import typer
 from dirscand.cli.marks import chosen_ledgers
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
 from dirscand.cli.output import print_table
-from dirscand.ingest.ledger import Ledger
+from dirscand.deliver.stats import POSSIBLE_GAP
+from dirscand.ledger.ledger import Ledger
 from dirscand.report.consumers import failed_files
 from dirscand.text import counted
 
@@ -46,9 +47,11 @@ def list_rejects(
 
 
 def _rows(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
-    name = ledger.meta.get("name")
+    name = ledger.meta.name
     for path, note in failed_files(ledger):
         yield name, os.fsdecode(path), None, None, note
+    for gap in ledger.gaps():
+        yield name, os.fsdecode(gap.path), None, None, POSSIBLE_GAP
     for reject in ledger.rejects():
         yield name, os.fsdecode(reject.path), reject.line or None, reject.number, reject.reason
 
@@ -72,15 +75,17 @@ def retry(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = 
     for ledger in chosen_ledgers(setup, source, consumer):
         ledger.request_retry()
         what = f"{counted(ledger.reject_count(), 'record')} and {counted(len(failed_files(ledger)), 'file')}"
-        log.info("%s: the next ingest tries %s again", ledger.meta.get("name"), what)
+        log.info("%s: the next ingest tries %s again", ledger.meta.name, what)
 
 
 @rejects.command()
 @with_setup(source_flags=False)
 def clear(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = None) -> None:
-    """Give up on bad records, so that status stops reporting them.
+    """Give up on bad records and possible gaps, so that status stops reporting them.
 
     Example: dirscand rejects clear --consumer warehouse
     """
     for ledger in chosen_ledgers(setup, source, consumer):
-        log.info("%s: gave up on %s", ledger.meta.get("name"), counted(ledger.clear_rejects(), "record"))
+        records, gaps = ledger.clear_rejects()
+        also = f" and {counted(gaps, 'possible gap')}" * bool(gaps)
+        log.info("%s: gave up on %s%s", ledger.meta.name, counted(records, "record"), also)

@@ -29,5 +29,5 @@ def scan(
             summarise(
                 view, f"{counted(files, 'file')} in {counted(directories, 'directory')} indexed", window
             )
-            incomplete |= bool(view.problems)
+            incomplete |= bool(view.freshness.problems)
     exit_if(incomplete)

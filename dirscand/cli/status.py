@@ -55,10 +55,10 @@ def _print(report: Report) -> None:
         say(f"consumer {consumer['name']}: {consumer['target'] or 'has not run yet'}", bold=True)
         say(f"  mark     {consumer['mark'] or 'none'}")
         if consumer["backlog_files"] is not None:
-            say(
-                f"  backlog  {counted(consumer['backlog_files'], 'file')}"
-                f" ({byte_size(consumer['backlog_bytes'])})"
+            size = (
+                "size unknown" if consumer["backlog_bytes"] is None else byte_size(consumer["backlog_bytes"])
             )
+            say(f"  backlog  {counted(consumer['backlog_files'], 'file')} ({size})")
         say(f"  rejects  {consumer['rejects']:,}")
         kinds = {
             "failed": "failed",

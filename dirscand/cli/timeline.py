@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from dirscand.cli.options import AsJson, Cached, Refresh, Setup, SourceArgument, freshness, with_setup
+from dirscand.cli.options import AsJson, Cached, Refresh, Setup, SourceArgument, effort, with_setup
 from dirscand.cli.output import exit_if, on_terminal, print_json, say, summarise
 from dirscand.dating.window import timestamp_text, to_datetime
 from dirscand.errors import ConfigError
@@ -41,12 +41,12 @@ def timeline(
     groups = not group and (groups or "group_by" in setup.flags)
     scale, window = Scale(by == "hour", chosen.zone), chosen.window()
     with closing(setup.view(chosen)) as view:
-        view.update(window, freshness(cached, refresh))
+        view.update(window, effort(cached, refresh))
         lines = view.get(
             lambda index: timelines(index, window, scale, chosen.group_by if groups or group else None)
         )
         lines = {name: slots for name, slots in lines.items() if group in (None, name)}
-        if not view.has_sizes:
+        if not view.freshness.has_sizes:
             lines = {name: [slot._replace(size=None) for slot in slots] for name, slots in lines.items()}
         if as_json:
             print_json(
@@ -63,7 +63,7 @@ def timeline(
         slots = [slot for own in lines.values() for slot in own]
         gaps = counted(sum(not slot.files for slot in slots), "gap")
         summarise(view, f"{counted(sum(slot.files for slot in slots), 'file')}, {gaps}", window)
-    exit_if(view.problems)
+    exit_if(view.freshness.problems)
 
 
 def _as_object(slot: Slot, unit: str, group: str | None) -> dict[str, object]:

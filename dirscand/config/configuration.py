@@ -9,9 +9,9 @@ from dirscand.config import checks
 from dirscand.config.checks import Check, Checker
 from dirscand.config.documents import default_config, read_document, xdg_folder, xdmod_endpoints
 from dirscand.config.source import SHARED_CHECKS, SOURCE_CHECKS, WINDOW_VARIABLES, Source, build_source
-from dirscand.config.state import State, group_id
 from dirscand.errors import ConfigError
-from dirscand.mounts import unless_hung
+from dirscand.state.folder import State, group_id
+from dirscand.storage.mounts import unless_hung
 
 if TYPE_CHECKING:
     from dirscand.config.consumer import Consumer

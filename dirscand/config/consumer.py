@@ -1,6 +1,5 @@
 """A consumer: where a source's files go, under a ledger of its own."""
 
-import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from dirscand.config import checks
 from dirscand.config.checks import Check, Checker
 from dirscand.config.handlers import command_words, program_path
 from dirscand.config.source import Source
+from dirscand.naming import digest_of
 from dirscand.text import storable
 
 _SERVERS = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
@@ -31,6 +31,10 @@ class Destination:
         return self.kind not in ("stdout", *_FOLDERS)
 
     def __repr__(self) -> str:
+        return self.label
+
+    @property
+    def label(self) -> str:
         """Without user and password."""
         if self.kind not in _SERVERS:
             return {"stdout": "stdout", "sqlite": self.target}.get(self.kind, f"{self.kind}:{self.target}")
@@ -49,7 +53,7 @@ class Consumer:
     files: bool = False
     given_table: str | None = None
     key: tuple[str, ...] = ()
-    on_rewrite: str = "append"
+    on_rewrite: str | None = None  # None: by how the file is dated
     jobs: int = 1
     timeout: float | None = None
     roll_size: int = 128 * 2**20
@@ -69,15 +73,14 @@ class Consumer:
         """Where things go, fit for logs: a command's arguments may hold secrets too."""
         if self.exec:
             return f"exec:{os.path.basename(self.exec[0])}"
-        return "files" if self.files else f"{self.to!r}" + (f"#{self.table}" if self.to.has_tables else "")
+        return "files" if self.files else self.to.label + (f"#{self.table}" if self.to.has_tables else "")
 
     @property
     def name(self) -> str:
         if self.given_name:
             return self.given_name
-        identity = repr((storable(self.source.root), self.target, self.exec)).encode()
         kind = "exec" if self.exec else "files" if self.files else self.to.kind
-        return f"{kind}-{hashlib.sha256(identity).hexdigest()[:12]}"
+        return f"{kind}-{digest_of((storable(self.source.root), self.target, self.exec))[:12]}"
 
 
 def _destination(value: Any, where: str, checker: Checker) -> Destination:

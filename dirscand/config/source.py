@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, date, tzinfo
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dirscand.config import checks
 from dirscand.config.checks import Check, Checker
@@ -16,7 +16,10 @@ from dirscand.dating.layout import Layout
 from dirscand.dating.patterns import FLAGS, compiled
 from dirscand.dating.window import DAY, EARLIEST, EVERYTHING, LATEST, Window
 from dirscand.dating.zones import zone_named
-from dirscand.errors import ConfigError, reason
+from dirscand.errors import ConfigError
+
+if TYPE_CHECKING:
+    from dirscand.storage.base import Storage
 
 WINDOW_VARIABLES = {
     "last_modified_start": "LAST_MODIFIED_START_DATE",
@@ -62,6 +65,7 @@ class Source:
     immutable: bool = False
     lookback: float | None = None
     max_ops_per_second: int | None = None
+    rotated_to: tuple[str, ...] = ()
     group_by: str | None = None
     expect_every: float | None = None
     poll_interval: float = 30.0
@@ -96,12 +100,10 @@ class Source:
             )
         return EVERYTHING if (start, end) == (EARLIEST, LATEST) and not self.auto else Window(start, end)
 
-    def require_root(self) -> None:
-        try:
-            os.scandir(self.root).close()
-        except OSError as error:
-            message = f"path: {os.fsdecode(self.root)} is not a readable directory: {reason(error)}"
-            raise ConfigError(message) from None
+    def storage(self, outputs: tuple[bytes, ...] = ()) -> "Storage":
+        from dirscand.storage.mounted import Mounted  # a query that the daemon answers needs none
+
+        return Mounted(self.root, outputs)
 
 
 def _root(value: Any, where: str, checker: Checker) -> str:
@@ -175,6 +177,7 @@ SOURCE_CHECKS: dict[str, Check] = {
     "last_modified_methods": checks.many(checks.choice("file", "directory"), commas=True),
     "last_modified_format": checks.text_accepted_by(_date_format),
     "layout": checks.many(checks.text_accepted_by(Layout)),
+    "rotated_to": checks.many(checks.path),
     "immutable": checks.boolean,
     "lookback": checks.interval,
     "max_ops_per_second": checks.integer(1),

@@ -1,4 +1,4 @@
-"""Schedule the visits of passes on a pool, and hand what they find to the reconciler."""
+"""Schedule the requests of passes on a pool, and hand what they find to the reconciler."""
 
 import os
 import sqlite3
@@ -8,7 +8,10 @@ from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from dirscand.config.source import Source
-from dirscand.crawl.look import (
+from dirscand.crawl.passes import Pass
+from dirscand.crawl.reconcile import Reconciler, is_replaced
+from dirscand.crawl.rules import note_misread, rules_for
+from dirscand.crawl.scan import (
     ALWAYS,
     ENOUGH,
     IF_CHANGED,
@@ -17,27 +20,24 @@ from dirscand.crawl.look import (
     SAME_NAMES,
     Failure,
     Listing,
-    Report,
-    Visit,
-    look,
+    ScanRequest,
+    ScanResult,
+    scan_directories,
 )
-from dirscand.crawl.passes import Pass
-from dirscand.crawl.reconcile import Reconciler, is_replaced
-from dirscand.crawl.rules import note_misread, rules_for
 from dirscand.dating.window import DAY
-from dirscand.index.blocks import NANO, NEVER_STATTED
 from dirscand.index.directories import ROOT, Directory, Subdirectory
 from dirscand.index.queries import Index
 from dirscand.index.writer import Writer
-from dirscand.mounts import is_network
 from dirscand.pools import Pool, Task
+from dirscand.storage.base import Storage
+from dirscand.storage.stamps import NANO, NEVER_STATTED, DirectoryStamp
 
-_MAX_BATCH = 900  # SQLite before 3.32 takes 999 parameters
+_MAX_JOB = 900  # SQLite before 3.32 takes 999 parameters
 _PLENTY_OF_CALLS = 15_000  # this much work hints that there is enough more to pay for processes
 
 
 class Observer:
-    """Told what the crawler does. The daemon's watcher is one."""
+    """Told what the crawler does. A change feed is one."""
 
     def before_listing(self, directories: Sequence[Directory]) -> None:
         pass
@@ -55,7 +55,7 @@ class Observer:
         pass
 
 
-class _Batch(NamedTuple):
+class _Job(NamedTuple):
     work: Pass
     directories: list[Directory]
     names: list[tuple[list[bytes], bool]] | None
@@ -65,6 +65,7 @@ class Crawler:
     def __init__(
         self,
         source: Source,
+        storage: Storage,
         connection: sqlite3.Connection,
         outputs: tuple[bytes, ...],
         pool: Pool,
@@ -72,15 +73,17 @@ class Crawler:
     ) -> None:
         self.writer = Writer(connection, source.selection.dated_by_stat)
         self.calls = 0
+        self.met_network = False
         self._index = Index(connection)
         self._source = source
+        self._storage = storage
         self._pool = pool
         self._observer = observer or Observer()
         self._reconciler = Reconciler(self.writer, self._observer.on_removed)
         self._outputs = tuple(path for path in outputs if path.startswith(source.root.rstrip(b"/") + b"/"))
-        self._finished: SimpleQueue[tuple[_Batch, Task[Report]]] = SimpleQueue()
+        self._finished: SimpleQueue[tuple[_Job, Task[ScanResult]]] = SimpleQueue()
         self._in_flight = 0
-        # Looks at one directory must reach the index in the order they were made. Looks at
+        # Scans of one directory must reach the index in the order they were made. Scans of
         # different names that come from one listing may overlap, so they share a count.
         self._busy: dict[int, int] = {}
         self._not_before = 0.0
@@ -91,10 +94,10 @@ class Crawler:
     def _prepare(self) -> None:
         root = self._source.root
         self.writer.begin()
-        period, reach = rules_for(self._source.selection, self._outputs).place(root, {})
+        period, span = rules_for(self._source.selection, self._outputs).place(root, {})
         if not self.writer.directories.load([ROOT]):
-            network = os.path.exists(root) and is_network(os.stat(root).st_dev)
-            self.writer.directories.add_root(Subdirectory(root, False, reach, period), network)
+            network = self._storage.root_is_network()
+            self.writer.directories.add_root(Subdirectory(root, False, span, period), network)
             self.writer.meta.set("name", os.fsencode(self._source.name))
             self.writer.meta.set("root", root)
         if self.writer.meta.get("outputs", b"") != (listed := b"\0".join(self._outputs)):
@@ -138,15 +141,15 @@ class Crawler:
 
     def _start(self, work: Pass) -> bool:
         """Take some of a pass's work; False if there is none that can start now."""
-        share = max(1, min(work.batch, (len(work.named) or len(work.directories)) // self._pool.width))
+        share = max(1, min(work.job_size, (len(work.named) or len(work.directories)) // self._pool.width))
         if work.rate or self._source.max_ops_per_second:
             share = min(share, max(1, self.chunk // 64))
-        batch = self._take_names(work, share) or self._take_directories(work, share)
-        if batch and batch.directories:
-            self._submit(batch)
-        return batch is not None
+        job = self._take_names(work, share) or self._take_directories(work, share)
+        if job and job.directories:
+            self._submit(job)
+        return job is not None
 
-    def _take_names(self, work: Pass, share: int) -> _Batch | None:
+    def _take_names(self, work: Pass, share: int) -> _Job | None:
         taken: dict[int, tuple[list[bytes], bool]] = {}
         for _ in range(min(len(work.named), share + self._in_flight)):
             directory, names, outside = entry = work.named.popleft()
@@ -163,9 +166,9 @@ class Crawler:
         directories = self.writer.directories.load(list(taken))
         work.directories += [directory.id for directory in directories if directory.stamp is None]
         directories = [directory for directory in directories if directory.stamp is not None]
-        return _Batch(work, directories, [taken[directory.id] for directory in directories])
+        return _Job(work, directories, [taken[directory.id] for directory in directories])
 
-    def _take_directories(self, work: Pass, share: int) -> _Batch | None:
+    def _take_directories(self, work: Pass, share: int) -> _Job | None:
         # Names first: they are what a listing left to do, and piling up more would take memory.
         if not work.directories or len(work.named) > 4 * self._pool.capacity:
             return None
@@ -181,12 +184,12 @@ class Crawler:
             work.directories += self.writer.directories.children_in(list(old), work.window) * work.descends
             directories = [directory for directory in directories if directory.id not in old]
         self._observer.before_listing(directories)
-        return _Batch(work, directories, None)
+        return _Job(work, directories, None)
 
     def _is_full(self, work: Pass, directory: Directory) -> bool:
         return (work.full and directory.id not in (work.first_seen or ())) or directory.error is not None
 
-    def _visit(self, work: Pass, directory: Directory) -> Visit:
+    def _request(self, work: Pass, directory: Directory) -> ScanRequest:
         _, path, link, _, stamp, trusted, digest, *_ = directory
         full = self._is_full(work, directory)
         stats = NEVER if not work.stats else ALWAYS if full or stamp is None else IF_CHANGED
@@ -194,25 +197,30 @@ class Crawler:
         proves = NOTHING if not trusted else SAME_NAMES if full else ENOUGH
         return path, link, stamp, proves, digest, stats, None
 
-    def _submit(self, batch: _Batch) -> None:
-        work, directories, names = batch
+    def _submit(self, job: _Job) -> None:
+        work, directories, names = job
         if names is None:
-            visits = [self._visit(work, directory) for directory in directories]
+            requests = [self._request(work, directory) for directory in directories]
             self._busy |= {directory.id: -1 for directory in directories}
         else:
-            visits = [
+            requests = [
                 (d.path, d.link, None, NOTHING, None, ALWAYS, own) for d, (own, _) in zip(directories, names)
             ]
             for directory, (_, outside) in zip(directories, names):
                 self._busy[directory.id] = -1 if outside else self._busy.get(directory.id, 0) + 1
         self._network |= any(directory.network for directory in directories)
+        self.met_network |= self._network
+        self._pool.widen(network=self._network, plenty=False)
+        storage = self._storage.uncached() if work.revalidates else self._storage
         self._in_flight += 1
         work.in_flight += 1
         seconds = {"inline": 0.01, "cluster": 1.0}.get(self._pool.kind, 0.05)
-        task = self._pool.submit(look, self._source.selection, self._outputs, visits, self.chunk, seconds)
+        task = self._pool.submit(
+            scan_directories, storage, self._source.selection, self._outputs, requests, self.chunk, seconds
+        )
 
-        def on_done(done: Task[Report]) -> None:  # naming `task` here would keep its result in a cycle
-            self._finished.put((batch, done))
+        def on_done(done: Task[ScanResult]) -> None:  # naming `task` here would keep its result in a cycle
+            self._finished.put((job, done))
             self._observer.on_task_done()
 
         task.add_done_callback(on_done)
@@ -224,12 +232,12 @@ class Crawler:
             return False
         finished += [self._finished.get() for _ in range(self._finished.qsize())]
         self.writer.begin()
-        for batch, task in finished:
-            self._apply(batch, self._pool.result(task))
+        for job, task in finished:
+            self._apply(job, self._pool.result(task))
         return True
 
-    def _apply(self, batch: _Batch, report: Report) -> None:
-        work, directories, names = batch
+    def _apply(self, job: _Job, report: ScanResult) -> None:
+        work, directories, names = job
         self._in_flight -= 1
         work.in_flight -= 1
         self._account(work, report, len(directories))
@@ -260,11 +268,11 @@ class Crawler:
         if not self._in_flight:
             removed.clear()
 
-    def _account(self, work: Pass, report: Report, asked: int) -> None:
+    def _account(self, work: Pass, report: ScanResult, asked: int) -> None:
         self.calls += report.calls
         made = len(report.results)
-        if made < asked or asked == work.batch:
-            work.batch = min(2 * made, _MAX_BATCH) if made == asked else made
+        if made < asked or asked == work.job_size:
+            work.job_size = min(2 * made, _MAX_JOB) if made == asked else made
         now = time.monotonic()
         if work.rate:
             work.not_before = max(work.not_before, now) + report.calls / work.rate
@@ -303,7 +311,7 @@ class Crawler:
         if work.first_seen is not None and directory.stamp is None:
             work.first_seen.add(directory.id)
         if listing.network:
-            self._network = True
+            self._network = self.met_network = True
             self._observer.on_network(directory.id)
         if work.stats and not listing.statted:
             everything = full or change.replaced
@@ -325,10 +333,10 @@ class Crawler:
             return time.time_ns() - DAY * NANO
         if self._clocks is None:
             self._clocks = self._index.server_clocks()
-        device = int.from_bytes((directory.stamp or b"")[:8], "little")
+        device = DirectoryStamp.unpack(directory.stamp).device if directory.stamp else 0
         return self._clocks.get(device, 0) - DAY * NANO
 
-    def rest(self) -> None:
+    def release_workers(self) -> None:
         """Between passes: give up the workers, and what was learnt about the storage."""
         if not self._in_flight:
             self._pool.close()

@@ -20,6 +20,7 @@ class Pass:
     window: Window = EVERYTHING
     full: bool = False  # list and stat everything; else only where a directory's stamp has changed
     stats: bool = True  # False where names and listings suffice
+    revalidates: bool = False  # on a network mount, ask the server and not the client's cache
     descends: bool = True  # False: enter only subdirectories that are new or replaced
     horizon: int = UNDATED  # dated directories that end before this are left as they are
     # Directories that this pass, or one that shares the set, listed for the first time.
@@ -31,7 +32,7 @@ class Pass:
     named: deque[tuple[int, list[bytes], bool]] = field(default_factory=deque)
     in_flight: int = 0
     not_before: float = 0.0
-    batch: int = 16
+    job_size: int = 16  # directories for one task
     visited: int = 0
     skipped: int = 0
     misreads: Misreads = field(default_factory=dict)

@@ -1,13 +1,13 @@
-"""The one way into the index: make it agree with what a look at a directory found."""
+"""The one way into the index: make it agree with what a scan of a directory found."""
 
 import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from dirscand.crawl.look import Failure, Listing
-from dirscand.index.blocks import NANO
-from dirscand.index.directories import DIRECTORY_STAMP, Directory
+from dirscand.crawl.scan import Failure, Listing
+from dirscand.index.directories import Directory
 from dirscand.index.writer import Writer
+from dirscand.storage.stamps import NANO, DirectoryStamp
 from dirscand.text import printable
 
 RACY_SECONDS = 3  # a stamp this close to its reading may be shared by the next write
@@ -21,14 +21,17 @@ class Change(NamedTuple):
 
 
 def is_replaced(directory: Directory, listing: Listing) -> bool:
+    if directory.stamp in (None, listing.stamp):
+        return False
+    before, now = DirectoryStamp.unpack(directory.stamp or b""), DirectoryStamp.unpack(listing.stamp)
     # Each host numbers network devices in its own way, and workers may be on other hosts.
-    identity = slice(8 if directory.network and listing.network else 0, 16)
-    return directory.stamp is not None and directory.stamp[identity] != listing.stamp[identity]
+    same_device = before.device == now.device or (directory.network and listing.network)
+    return before.inode != now.inode or not same_device
 
 
 class Reconciler:
     def __init__(self, writer: Writer, on_removed: Callable[[list[int]], None]) -> None:
-        self.removed: set[int] = set()  # looks at these may still be in flight
+        self.removed: set[int] = set()  # scans of these may still be in flight
         self._writer = writer
         self._directories = writer.directories
         self._on_removed = on_removed
@@ -56,9 +59,9 @@ class Reconciler:
                 digest = directory.digest
 
         listed = directory.listed if listing.stamp == directory.stamp else listing.seen_at
-        # On a network file system the ctime is from another clock, so only a second look counts.
+        # On a network file system the ctime is from another clock, so only a second listing counts.
         changed_at = (
-            listed if listing.network else min(listed, DIRECTORY_STAMP.unpack(listing.stamp)[3] / NANO)
+            listed if listing.network else min(listed, DirectoryStamp.unpack(listing.stamp).ctime / NANO)
         )
         trusted = listing.seen_at - changed_at > RACY_SECONDS and not listing.has_links
         before = (directory.stamp, directory.trusted, directory.digest, directory.error)
@@ -70,7 +73,7 @@ class Reconciler:
         return Change(added, [], replaced)
 
     def names(self, directory: Directory, names: list[bytes], listing: Listing, outside: bool) -> Change:
-        """Apply a look at some names. Those from `outside` may be directories, or have been."""
+        """Apply a look-up of some names. Those from `outside` may be directories, or have been."""
         assert listing.files is not None
         gone = set(names).difference(listing.files.names.split(b"\0"), listing.failed)
         self._writer.update_files(directory.id, listing.files, gone)
@@ -86,7 +89,8 @@ class Reconciler:
 
     def _is_outage(self, directory: Directory, listing: Listing) -> bool:
         assert directory.stamp
-        return directory.stamp[:8] != listing.stamp[:8] and self._directories.is_populated(directory.id)
+        before, now = DirectoryStamp.unpack(directory.stamp), DirectoryStamp.unpack(listing.stamp)
+        return before.device != now.device and self._directories.is_populated(directory.id)
 
     def _subdirectories(
         self, directory: Directory, listing: Listing, known: dict[bytes, int]

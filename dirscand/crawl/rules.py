@@ -12,7 +12,10 @@ from dirscand.dating.names import NotADate, read_date, read_period
 from dirscand.dating.patterns import Pattern, compiled
 from dirscand.dating.window import ANY_TIME, EVERYTHING, UNDATED, Window
 from dirscand.dating.zones import zone_named
-from dirscand.index.blocks import NANO, is_unknown, numbers
+from dirscand.identity.names import bare_live_names
+from dirscand.index.blocks import ROTATION_ONLY
+from dirscand.storage.base import as_prefix
+from dirscand.storage.stamps import NANO, is_unknown, mtimes, split_stamps
 
 _TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp")
 # rsync's temporaries, NFS's deleted-but-open files, the swap and lock files of editors, and our own staging
@@ -29,7 +32,7 @@ class Place(NamedTuple):
     """What a directory's path says."""
 
     period: Window | None
-    reach: Window  # no window outside this needs the directory, or anything below it
+    subtree_span: Window  # no window outside this needs the directory, or anything below it
 
 
 def note_misread(misreads: Misreads, kind: str, example: bytes, count: int = 1) -> None:
@@ -63,6 +66,7 @@ class Rules:
 
             self._globs = GitIgnoreSpec.from_lines(selection.exclude)
         self._period_of = lru_cache(maxsize=4096)(self._read_period)
+        self._fits_pattern = lru_cache(maxsize=4096)(self._search_name)
 
     def against_directory(self, path: bytes) -> str | None:
         """Why a directory below the root is not entered, if it is not."""
@@ -87,12 +91,67 @@ class Rules:
 
     def against_file(self, prefix: bytes, name: bytes) -> str | None:
         """Why a file is left out, if it is. `prefix` is its directory's path with a slash."""
-        if self._file_pattern and not self._file_pattern.search(name):
+        if not self._fits_pattern(name):
             return "does not match file_pattern"
         if prefix + name in self._outputs:
             return "is written by dirscand"
-        in_transit = name.endswith(_TRANSIT_SUFFIXES) or bool(_TRANSIT_HIDDEN.fullmatch(name))
-        return self._against_excluded(prefix + name, in_transit)
+        return self._against_excluded(prefix + name, self.is_in_transit(name))
+
+    def _search_name(self, name: bytes) -> bool:
+        return not self._file_pattern or bool(self._file_pattern.search(name))
+
+    @staticmethod
+    def is_in_transit(name: bytes) -> bool:
+        return name.endswith(_TRANSIT_SUFFIXES) or bool(_TRANSIT_HIDDEN.fullmatch(name))
+
+    def is_output(self, path: bytes) -> bool:
+        return path in self._outputs
+
+    def excludes(self, path: bytes) -> bool:
+        """Whether `exclude` names the file, or a folder that it is in."""
+        return path.startswith(as_prefix(self.root)) and bool(self._excluded(path))
+
+    def never_reaches(self, path: bytes) -> bool:
+        """Whether a directory's files are in no window: it is left out, or `layout` gives it no time."""
+        if self.against_directory(path) or not self.takes_files_in(path):
+            return True
+        place = self.place(path, {})
+        return place.subtree_span == _NO_DATE or bool(self._directory_regex and not place.period)
+
+    def against_folder(self, prefix: bytes) -> str | None:
+        """Why no file in a folder is selected, if none is."""
+        if not prefix.startswith(as_prefix(self.root)):
+            return f"it is not under {os.fsdecode(self.root)}"
+        folder = self.root
+        for part in filter(None, prefix[len(folder) :].split(b"/")):
+            if why := self.against_directory(folder := os.path.join(folder, part)):
+                return f"the directory {os.fsdecode(folder)} {why}"
+        return None if self.takes_files_in(folder) else "its directory does not match directory_pattern"
+
+    def selected_live_name(self, prefix: bytes, name: bytes) -> bytes | None:
+        """The selected name that an unselected file may be a rotation of: app.log for app.log.1."""
+        for live in bare_live_names(name):
+            if not self.against_file(prefix, live) and prefix + name not in self._outputs:
+                return None if self.is_in_transit(name) else live
+        return None
+
+    def indexes(self, prefix: bytes, name: bytes) -> bool:
+        return not self.against_file(prefix, name) or bool(self.selected_live_name(prefix, name))
+
+    @property
+    def leaves_out_files(self) -> bool:
+        return bool(self._file_pattern or self._globs)
+
+    @property
+    def leaves_out_directories(self) -> bool:
+        """Whether a rotation can go to a folder under the root whose files no run would see."""
+        limits = (
+            self._globs,
+            self._directory_pattern,
+            self._by_directory,
+            self.selection.recursion_depth >= 0,
+        )
+        return any(limits)
 
     def _against_excluded(self, path: bytes, in_transit: bool) -> str | None:
         excluded = self._excluded(path)
@@ -109,7 +168,7 @@ class Rules:
 
     def takes_all(self, path: bytes, joined_names: bytes) -> bool:
         """A shortcut past `against_file` for the usual directory, in which nothing is left out."""
-        if self._file_pattern or self._globs or path in self._output_folders:
+        if self.leaves_out_files or path in self._output_folders:
             return False
         return not any(map((b"\0" + joined_names + b"\0").__contains__, _TRANSIT_SIGNS))
 
@@ -128,8 +187,8 @@ class Rules:
         if not fits:
             return Place(None, _NO_DATE)
         period = next((span for layout, span in fits if len(parts) >= len(layout.levels)), None)
-        reach = Window(min(span.start for _, span in fits), max(span.end for _, span in fits))
-        return Place(period, reach if reach != ANY_TIME else EVERYTHING)
+        span = Window(min(span.start for _, span in fits), max(span.end for _, span in fits))
+        return Place(period, span if span != ANY_TIME else EVERYTHING)
 
     def _by_regex(self, path: bytes) -> Place:
         assert self._directory_regex
@@ -140,6 +199,21 @@ class Rules:
             return Place(None, EVERYTHING)
         period = self._period_of(self._directory_regex.matched_text((below or matches)[0], reformat))
         return Place(period, period if below else EVERYTHING)
+
+    def index_times(
+        self, path: bytes, names: Sequence[bytes], stamps: bytes, misreads: Misreads
+    ) -> list[int]:
+        """As `times`, for names of which some may be in the index only as rotations."""
+        prefix = as_prefix(path)
+        rotations = (
+            {name for name in names if self.against_file(prefix, name)} if self.leaves_out_files else ()
+        )
+        if not rotations:
+            return self.times(path, names, stamps, misreads)
+        return [
+            ROTATION_ONLY if name in rotations else self.times(path, [name], stamp, misreads)[0]
+            for name, stamp in zip(names, split_stamps(stamps))
+        ]
 
     def times(self, path: bytes, names: Sequence[bytes], stamps: bytes, misreads: Misreads) -> list[int]:
         """The derived time of each of these files in one directory."""
@@ -152,7 +226,7 @@ class Rules:
             return self._times_in_names(path, names, misreads)
         if is_unknown(stamps):
             return [UNDATED] * len(names)
-        return [mtime // NANO for mtime in numbers(stamps)[1::4]]
+        return [mtime // NANO for mtime in mtimes(stamps)]
 
     def _times_in_names(self, path: bytes, names: Sequence[bytes], misreads: Misreads) -> list[int]:
         regex, selection, times = self._file_regex, self.selection, []

@@ -1,1 +1,1 @@
-"""The service: keepers for its sources, processes for its consumers, and what systemd expects."""
+"""The service: index services for its sources, processes for its consumers, and what systemd expects."""

@@ -13,11 +13,11 @@ import threading
 import time
 from contextlib import closing
 
+from dirscand.deliver.follow import follow
+from dirscand.deliver.run import ConsumerRun, keep_output_out
 from dirscand.errors import DirscandError, reason
-from dirscand.ingest.follow import follow
-from dirscand.ingest.run import Ingest
 from dirscand.logs import log_to_stderr
-from dirscand.watch.view import View
+from dirscand.state.fresh import FreshIndex
 
 GRACE_SECONDS = 3.0
 
@@ -39,10 +39,12 @@ def main() -> None:
     signal.signal(signal.SIGHUP, lambda *_: None)
     threading.Thread(target=_stop_with_daemon, args=[stop], daemon=True).start()
     try:
-        with closing(View(consumer.source, state)) as view, closing(Ingest(consumer, view)) as ingest:
-            ingest.start(replay=False)
-            follow(ingest, consumer, view, stop, own_keeper=False)
-            ingest.rest(final=True)
+        keep_output_out(consumer, state)
+        with (
+            closing(FreshIndex(consumer.source, state)) as fresh,
+            closing(ConsumerRun(consumer, fresh)) as run,
+        ):
+            follow(run, stop, own_service=False)
     except (DirscandError, OSError, sqlite3.Error) as error:
         os.write(int(sys.argv[1]), reason(error).encode(errors="replace")[:1000])
         os._exit(1)

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from dirscand.config.configuration import Configuration
 from dirscand.config.consumer import Consumer
 from dirscand.config.source import Source
-from dirscand.config.state import Lock
 from dirscand.daemon.notify import Notifier
 from dirscand.daemon.supervisor import Supervised
 from dirscand.errors import DirscandError
 from dirscand.index.schema import index_key
+from dirscand.state.locks import Lock
 from dirscand.text import counted, printable
 from dirscand.watch import control
-from dirscand.watch.keeper import Keeper
+from dirscand.watch.service import IndexService
 
 if TYPE_CHECKING:
     from dirscand.daemon.metrics import Metrics
@@ -37,7 +37,7 @@ class Duties(NamedTuple):
 
 
 def _strictest(one: Source, other: Source) -> Source:
-    """Sources that share an index share its keeper, which must be as fresh as either asks."""
+    """Sources that share an index share its service, which must be as fresh as either asks."""
     return replace(
         one,
         immutable=one.immutable and other.immutable,
@@ -54,7 +54,7 @@ class Service:
         self._state = self._duties.configuration.state
         self._notifier = Notifier()
         self._signals: SimpleQueue[int] = SimpleQueue()
-        self._keepers: dict[str, Keeper] = {}
+        self._index_services: dict[str, IndexService] = {}
         self._consumers: dict[str, Supervised] = {}
         self._metrics: Metrics | None = None
 
@@ -72,13 +72,13 @@ class Service:
                 self._notifier.send("READY=1")
                 log.info(
                     "ready, with %s and %s",
-                    counted(len(self._keepers), "source"),
+                    counted(len(self._index_services), "source"),
                     counted(len(self._consumers), "consumer"),
                 )
                 self._loop()
             finally:
                 self._notifier.send("STOPPING=1")
-                self._retire(list(self._keepers), list(self._consumers))
+                self._retire(list(self._index_services), list(self._consumers))
                 with suppress(FileNotFoundError):
                     os.unlink(address)
         log.info("stopped")
@@ -102,7 +102,9 @@ class Service:
                 self._reload()
 
     def _follow_moved_roots(self) -> None:
-        moved = {k.source.path: k.root_now for k in self._keepers.values() if k.root_now != k.source.root}
+        moved = {
+            k.source.path: k.root_now for k in self._index_services.values() if k.root_now != k.source.root
+        }
 
         def followed(source: Source) -> Source:
             return replace(
@@ -145,15 +147,21 @@ class Service:
             sources[key] = _strictest(sources.get(key, source), source)
         consumers = {consumer.name: consumer for consumer in duties.consumers}
         self._retire(
-            [key for key, keeper in self._keepers.items() if keeper.source != sources.get(key)],
+            [
+                key
+                for key, index_service in self._index_services.items()
+                if index_service.source != sources.get(key)
+            ],
             [name for name, running in self._consumers.items() if running.consumer != consumers.get(name)],
         )
-        self._keepers = {key: self._keepers.get(key) or Keeper(sources[key], self._state) for key in sources}
+        self._index_services = {
+            key: self._index_services.get(key) or IndexService(sources[key], self._state) for key in sources
+        }
         self._consumers = {
             name: self._consumers.get(name) or Supervised(consumers[name], self._state) for name in consumers
         }
-        for keeper in self._keepers.values():
-            keeper.tried.wait(2)
+        for index_service in self._index_services.values():
+            index_service.tried.wait(2)
 
     def _serve_metrics(self, configuration: Configuration) -> None:
         if self._metrics:
@@ -175,29 +183,31 @@ class Service:
         for name in names:
             self._consumers[name].wait(max(0.0, deadline - time.monotonic()))
         for key in keys:
-            self._keepers[key].stop()
+            self._index_services[key].stop()
         deadline = time.monotonic() + 1
         for key in keys:
-            self._keepers[key].thread.join(max(0.0, deadline - time.monotonic()))
-        self._keepers = {key: keeper for key, keeper in self._keepers.items() if key not in keys}
+            self._index_services[key].thread.join(max(0.0, deadline - time.monotonic()))
+        self._index_services = {
+            key: index_service for key, index_service in self._index_services.items() if key not in keys
+        }
         self._consumers = {name: running for name, running in self._consumers.items() if name not in names}
 
     def _status(self, _: control.Message) -> Iterator[control.Message]:
         yield {
             "pid": os.getpid(),
-            "sources": {key: keeper.status() for key, keeper in self._keepers.items()},
+            "sources": {key: index_service.status() for key, index_service in self._index_services.items()},
             "consumers": {name: consumer.status() for name, consumer in self._consumers.items()},
         }
 
     def _status_line(self) -> str:
         parts = []
-        for keeper in self._keepers.values():
-            status = keeper.status()
+        for index_service in self._index_services.values():
+            status = index_service.status()
             if status["fault"]:
-                log.warning("%s: %s", keeper.source.name, status["fault"])
+                log.warning("%s: %s", index_service.source.name, status["fault"])
             doing = f"{status.get('watched', 0):,} directories watched, {status.get('polled', 0):,} polled"
             doing = (
                 f"crawling, {status.get('visited', 0):,} directories so far" if status["starting"] else doing
             )
-            parts.append(f"{keeper.source.name}: {status['fault'] or doing}")
+            parts.append(f"{index_service.source.name}: {status['fault'] or doing}")
         return printable("; ".join(parts))[:1000]

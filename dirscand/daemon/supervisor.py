@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 
 from dirscand.config.consumer import Consumer
-from dirscand.config.state import State
 from dirscand.programs import describe_exit
+from dirscand.state.folder import State
 from dirscand.watch.control import Message
 
 log = logging.getLogger(__name__)

@@ -3,59 +3,27 @@
 A row for each file would cost more to write than the file costs to stat.
 """
 
-import os
-import struct
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dirscand.dating.window import DAY
+from dirscand.dating.window import DAY, UNDATED
+from dirscand.storage.stamps import is_unknown, mtimes, same_inode, split_stamps, stamp_range
 
 MAX_FILES = 256
-NANO = 10**9
-NEVER_STATTED = 2**63 - 1  # as an mtime it counts as recent, so the next pass stats the file
-STAMP = struct.Struct("<qqqQ")
-STAMP_SIZE = STAMP.size
-
-
-class Stamp(NamedTuple):
-    """What stat said of a file. Times are in nanoseconds, on the file server's clock."""
-
-    size: int
-    mtime: int
-    ctime: int
-    inode: int
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> "Stamp":
-        return cls._make(STAMP.unpack(packed))
-
-
-def pack_stat(found: os.stat_result) -> bytes:
-    mtime = max(-NEVER_STATTED, min(found.st_mtime_ns, NEVER_STATTED - 1))  # 64 bits end in 2262
-    return STAMP.pack(found.st_size, mtime, found.st_ctime_ns, found.st_ino)
-
-
-def pack_unknown(inode: int) -> bytes:
-    return STAMP.pack(-1, NEVER_STATTED, 0, inode)
-
-
-def is_unknown(stamp: bytes) -> bool:
-    return stamp[7] == 0xFF
+# The time under which the index files an unselected rotation of a selected name, such as app.log.1
+# where only app.log is selected. Ingestion needs to see those. No window reaches this far down.
+ROTATION_ONLY = UNDATED - DAY
 
 
 def numbers(packed: bytes) -> "memoryview[int]":
-    """Derived times; or, of stamps, [0::4] sizes, [1::4] mtimes, [2::4] ctimes and [3::4] inodes."""
+    """A block's derived times."""
     return memoryview(packed).cast("q")
 
 
 def split_names(packed: bytes) -> list[bytes]:
     return packed.split(b"\0") if packed else []
-
-
-def split_stamps(packed: bytes) -> list[bytes]:
-    return [packed[at : at + STAMP_SIZE] for at in range(0, len(packed), STAMP_SIZE)]
 
 
 class Block(NamedTuple):
@@ -72,9 +40,7 @@ class Block(NamedTuple):
         if not names:
             return EMPTY
         packed = array("q", times).tobytes()
-        return cls(
-            b"\0".join(names), packed, stamps, len(names), min(times), max(times), max(numbers(stamps)[1::4])
-        )
+        return cls(b"\0".join(names), packed, stamps, len(names), min(times), max(times), max(mtimes(stamps)))
 
     def days(self) -> dict[int, int]:
         """How many of the files fall on each UTC day."""
@@ -87,7 +53,7 @@ class Block(NamedTuple):
         names, times = split_names(self.names), numbers(self.times).tolist()
         step = MAX_FILES if self.files <= MAX_FILES else MAX_FILES // 2
         for at in range(0, self.files, step):
-            stamps = self.stamps[at * STAMP_SIZE : (at + step) * STAMP_SIZE]
+            stamps = stamp_range(self.stamps, at, at + step)
             yield names[at], Block.of(names[at : at + step], times[at : at + step], stamps)
 
 
@@ -103,7 +69,7 @@ def merged(
         files.pop(name, None)
     for name, time, stamp in zip(names, times, split_stamps(stamps)):
         if is_unknown(stamp) and (known := files.get(name)):
-            if known[1][-8:] == stamp[-8:]:  # the same inode: what stat said before stands
+            if same_inode(known[1], stamp):  # what stat said before stands
                 continue
             time = known[0] if by_stat else time  # until the stat that follows
         files[name] = time, stamp

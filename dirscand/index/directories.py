@@ -1,14 +1,13 @@
 """The index's rows for directories."""
 
 import sqlite3
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dirscand.dating.window import Window
+from dirscand.storage.stamps import DirectoryStamp
 
 ROOT = 1
-DIRECTORY_STAMP = struct.Struct("<QQqq")  # device, inode, mtime, ctime
 
 
 class Directory(NamedTuple):
@@ -28,7 +27,7 @@ class Directory(NamedTuple):
 class Subdirectory(NamedTuple):
     path: bytes
     link: bool
-    reach: Window
+    subtree_span: Window
     period: Window | None
 
 
@@ -86,7 +85,7 @@ class Directories:
             "insert or ignore into directories (id, path, link, network, reach_start, reach_end,"
             " period_start,"
             " period_end, active, listed, trusted) values (?, ?, 0, ?, ?, ?, ?, ?, 0, 0, 0)",
-            (ROOT, root.path, network, *root.reach, *(root.period or (None, None))),
+            (ROOT, root.path, network, *root.subtree_span, *(root.period or (None, None))),
         )
 
     def add(self, new_id: int, parent: int, child: Subdirectory, network: bool) -> None:
@@ -95,7 +94,15 @@ class Directories:
             " period_end, active, listed, trusted)"
             " select ?, id, ?, ?, ?, max(reach_start, ?), min(reach_end, ?), ?, ?, 0, 0, 0"
             " from directories where id = ?",
-            (new_id, child.path, child.link, network, *child.reach, *(child.period or (None, None)), parent),
+            (
+                new_id,
+                child.path,
+                child.link,
+                network,
+                *child.subtree_span,
+                *(child.period or (None, None)),
+                parent,
+            ),
         )
 
     def set_link(self, directory: int, link: bool) -> None:
@@ -115,7 +122,16 @@ class Directories:
             "update directories set stamp = ?, ctime = ?, listed = ?, trusted = ?, digest = ?, network = ?,"
             " has_links = ?, error = null,"
             " active = (select ifnull(max(active), 0) from blocks where directory = ?8) where id = ?8",
-            (stamp, DIRECTORY_STAMP.unpack(stamp)[3], listed, trusted, digest, network, has_links, directory),
+            (
+                stamp,
+                DirectoryStamp.unpack(stamp).ctime,
+                listed,
+                trusted,
+                digest,
+                network,
+                has_links,
+                directory,
+            ),
         )
 
     def distrust(self, directory: int, has_links: bool) -> None:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from dirscand.database import Meta, transaction
 from dirscand.dating.window import DAY, EVERYTHING, UNDATED, Window
-from dirscand.index.blocks import NEVER_STATTED, STAMP_SIZE, numbers, split_names, split_stamps
-from dirscand.index.directories import DIRECTORY_STAMP
+from dirscand.index.blocks import numbers, split_names
+from dirscand.storage.base import as_directory, as_prefix
+from dirscand.storage.stamps import NEVER_STATTED, DirectoryStamp, inodes, sizes, split_stamps, stamp_range
 
 Found = tuple[int, bytes, Any]  # derived time, path, and either the stamp or the size (-1 if unknown)
 _SORTED_AT_ONCE = 100_000
@@ -34,10 +35,6 @@ class Range(NamedTuple):
     names: bytes
     times: bytes
     stamps: bytes
-
-
-def _prefix(path: bytes) -> bytes:
-    return path.rstrip(b"/") + b"/"
 
 
 def _parameters(window: Window, span: Window) -> dict[str, int]:
@@ -67,8 +64,8 @@ class Index:
                 for path, oldest, newest, times, names, stamps in self._execute(
                     query, _parameters(window, span)
                 ):
-                    prefix = _prefix(path)
-                    extras = split_stamps(stamps) if with_stamps else numbers(stamps)[::4]
+                    prefix = as_prefix(path)
+                    extras = split_stamps(stamps) if with_stamps else sizes(stamps)
                     if start <= oldest and newest <= end:
                         paths = (prefix + names.replace(b"\0", b"\0" + prefix)).split(b"\0")
                         found += zip(numbers(times), paths, extras)
@@ -85,9 +82,7 @@ class Index:
         files = size = 0
         for _, _, _, times, stamps in self.blocks(window):
             inside = [
-                own
-                for time, own in zip(numbers(times), numbers(stamps)[::4])
-                if window.start <= time <= window.end
+                own for time, own in zip(numbers(times), sizes(stamps)) if window.start <= time <= window.end
             ]
             files, size = files + len(inside), size + max(0, sum(inside))
         return files, size
@@ -104,7 +99,9 @@ class Index:
 
     def count(self, window: Window = EVERYTHING) -> int:
         if window == EVERYTHING:
-            return int(self._execute("select total(files) from days").fetchone()[0])
+            return int(
+                self._execute("select total(files) from days where day >= ?", (UNDATED // DAY,)).fetchone()[0]
+            )
         cut = "case when b.oldest < :from or b.newest > :to then b.times end"
         return sum(
             sum(window.start <= time <= window.end for time in numbers(times)) if times else files
@@ -117,7 +114,7 @@ class Index:
         """Prefix, end of the directory's period, names, times and stamps; some times may lie outside."""
         query = f"select d.path, d.period_end, b.names, b.times, b.stamps {_BLOCKS_IN_SPAN}"
         for path, period_end, names, times, stamps in self._execute(query, _parameters(window, window)):
-            yield _prefix(path), period_end, names, times, stamps
+            yield as_prefix(path), period_end, names, times, stamps
 
     def undated(self) -> int:
         return int(
@@ -133,7 +130,7 @@ class Index:
                 (UNDATED // DAY,),
             )
             ends.append(
-                pick((t for (times,) in rows for t in numbers(times) if t != UNDATED), default=UNDATED)
+                pick((t for (times,) in rows for t in numbers(times) if t > UNDATED), default=UNDATED)
             )
         return Window(*ends) if ends[0] != UNDATED else None
 
@@ -145,7 +142,7 @@ class Index:
             " from blocks b join directories d on d.id = b.directory where b.sequence > :sequence",
             _parameters(window, window) | {"sequence": sequence},
         )
-        return (Range(_prefix(path), *rest) for path, *rest in rows)
+        return (Range(as_prefix(path), *rest) for path, *rest in rows)
 
     def lookup(self, prefix: bytes, name: bytes) -> tuple[int, bytes] | None:
         """One file's derived time and stamp."""
@@ -153,25 +150,37 @@ class Index:
             "select names, times, stamps from blocks where directory = (select id from directories"
             " where path = ?)"
             " and first <= ? order by first desc limit 1",
-            (prefix.rstrip(b"/") or b"/", name),
+            (as_directory(prefix), name),
         ).fetchone()
         if not row or name not in (names := split_names(row[0])):
             return None
         at = names.index(name)
-        return numbers(row[1])[at], row[2][at * STAMP_SIZE : (at + 1) * STAMP_SIZE]
+        return numbers(row[1])[at], stamp_range(row[2], at, at + 1)
 
-    def names_on(self, inodes: set[int]) -> Iterator[tuple[int, int, bytes]]:
+    def names_on(self, wanted: set[int]) -> Iterator[tuple[int, int, bytes]]:
         """Inode, directory and name of each file on one of these inodes. Reads the whole index."""
-        signed = {inode - 2**64 * (inode >= 2**63) for inode in inodes}
         for directory, names, stamps in self._execute("select directory, names, stamps from blocks"):
-            if not signed.isdisjoint(own := numbers(stamps)[3::4]):
-                yield from (
-                    (n % 2**64, directory, name) for n, name in zip(own, split_names(names)) if n in signed
-                )
+            if not wanted.isdisjoint(own := inodes(stamps)):
+                yield from ((n, directory, name) for n, name in zip(own, split_names(names)) if n in wanted)
+
+    def newest_ctime(self) -> int:
+        """Of all directories: a time that the storage's own clock has passed."""
+        return int(self._execute("select ifnull(max(ctime), 0) from directories").fetchone()[0])
+
+    def has_symlinks(self, prefix: bytes | None = None) -> bool:
+        """In this directory, or in any local one."""
+        if prefix:
+            query = "select 1 from directories where path = ? and has_links"
+            return bool(self._execute(query, (as_directory(prefix),)).fetchone())
+        query = (
+            "select 1 from directories indexed by directories_unwatchable"
+            " where (link or has_links or error is not null) and not network and has_links"
+        )
+        return bool(self._execute(query).fetchone())
 
     def has_directory(self, prefix: bytes) -> bool:
         query = "select 1 from directories where path = ?"
-        return bool(self._execute(query, (prefix.rstrip(b"/") or b"/",)).fetchone())
+        return bool(self._execute(query, (as_directory(prefix),)).fetchone())
 
     def directory_count(self) -> int:
         return int(self._execute("select count(*) from directories").fetchone()[0])
@@ -199,4 +208,4 @@ class Index:
             "select stamp, max(ctime) from directories where network and stamp is not null"
             " group by substr(stamp, 1, 8)"
         )
-        return {DIRECTORY_STAMP.unpack(stamp)[0]: ctime for stamp, ctime in self._execute(query)}
+        return {DirectoryStamp.unpack(stamp).device: ctime for stamp, ctime in self._execute(query)}

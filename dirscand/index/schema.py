@@ -1,6 +1,5 @@
 """The index's tables, and which file a source's index is in."""
 
-import hashlib
 import os
 import sqlite3
 from contextlib import suppress
@@ -9,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from dirscand import database
 from dirscand.config.source import Selection
-from dirscand.config.state import State
 from dirscand.dating.zones import machine_zone_checksum
-from dirscand.index.blocks import NEVER_STATTED
+from dirscand.naming import digest_of
+from dirscand.state.folder import State
+from dirscand.storage.stamps import NEVER_STATTED
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -64,7 +64,12 @@ def first_format(db: "Database") -> None:
     )
 
 
-MIGRATIONS = (first_format,)
+def with_rotations(db: "Database") -> None:
+    """Format 2 also holds the rotations of selected names, which only a new listing can bring."""
+    db.execute("update directories set trusted = 0, digest = null")
+
+
+MIGRATIONS = (first_format, with_rotations)
 
 
 def index_key(selection: Selection) -> str:
@@ -74,7 +79,7 @@ def index_key(selection: Selection) -> str:
     zone = options.pop("timezone", None)
     if selection.reads_names:
         options["timezone"] = zone or machine_zone_checksum()
-    return hashlib.sha256(repr(sorted(options.items())).encode()).hexdigest()[:20]
+    return digest_of(sorted(options.items()))[:20]
 
 
 def index_path(state: State, selection: Selection) -> str:
@@ -83,7 +88,7 @@ def index_path(state: State, selection: Selection) -> str:
 
 def connect(path: str) -> sqlite3.Connection:
     # A cache may lose its last commits to a power cut; Writer.sequence keeps marks safe from that.
-    connection = database.connect(path, MIGRATIONS, "normal")
+    connection = database.connect(path, MIGRATIONS, "normal", 16384)
     connection.execute("pragma cache_size = -8000")
     return connection
 

@@ -8,14 +8,13 @@ from collections.abc import Collection, Iterator
 from dirscand.database import Meta
 from dirscand.index.blocks import (
     MAX_FILES,
-    STAMP_SIZE,
     Block,
-    is_unknown,
     merged,
     numbers,
     split_names,
 )
 from dirscand.index.directories import Directories, Subdirectory
+from dirscand.storage.stamps import inodes, is_unknown, mtimes, stamp_range
 
 _BLOCK = ", ".join(Block._fields)
 _Stored = tuple[int, bytes, bytes | None, Block]  # id, first name, the next block's first name, contents
@@ -104,7 +103,7 @@ class Writer:
         return [
             name
             for names, stamps in rows
-            for name, modified in zip(split_names(names), numbers(stamps)[1::4])
+            for name, modified in zip(split_names(names), mtimes(stamps))
             if modified >= mtime
         ]
 
@@ -133,13 +132,13 @@ class Writer:
         start = bisect_left(names, first)
         end = len(names) if following is None else bisect_left(names, following, start)
         own, times = names[start:end], numbers(seen.times)[start:end]
-        stamps = seen.stamps[start * STAMP_SIZE : end * STAMP_SIZE]
+        stamps = stamp_range(seen.stamps, start, end)
         same_names = b"\0".join(own) == old.names
         if same_names and stamps == old.stamps:
             return False
-        if same_names and is_unknown(stamps) and numbers(stamps)[3::4] == numbers(old.stamps)[3::4]:
+        if same_names and is_unknown(stamps) and inodes(stamps) == inodes(old.stamps):
             return False
-        if same_names and not is_unknown(stamps):  # a look stats all of its files or none
+        if same_names and not is_unknown(stamps):  # a scan stats all of its files or none
             new = Block.of(own, times, stamps)
         else:
             gone = (set(split_names(old.names)) if looked_at is None else looked_at).difference(own, keep)

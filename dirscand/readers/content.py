@@ -2,23 +2,19 @@
 
 import codecs
 import io
-import os
-import re
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from typing import Any
 
-from dirscand.config.handlers import Handler
-from dirscand.errors import reason
+from dirscand.readers.compression import compression_of, decompressed
 from dirscand.readers.records import Unreadable, wrong_encoding
 
 BLOCK = 2**20
-_MAGIC = re.compile(
-    rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))|(?P<lzma>\xfd7zXZ\0)"
-    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
-)
-_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-COMPRESSED_SUFFIXES = (b".gz", b".bz2", b".xz", b".zst", b".zstd")
+_GUARD = 4096
+
+
+class Truncated(Exception):
+    """The file was emptied or written anew while it was being read."""
 
 
 class BlockStream(io.RawIOBase):
@@ -39,6 +35,8 @@ class BlockStream(io.RawIOBase):
 
 
 def sliced(blocks: Iterable[bytes], start: int, end: int | None) -> Iterator[bytes]:
+    if end is not None and end <= start:
+        return
     at = 0
     for block in blocks:
         if at + len(block) > start:
@@ -51,50 +49,72 @@ def sliced(blocks: Iterable[bytes], start: int, end: int | None) -> Iterator[byt
 class Content:
     """Ends at `size`, so that a file which keeps growing is not read for ever."""
 
-    def __init__(self, descriptor: int, size: int, handler: Handler, resume_at: int = 0) -> None:
+    def __init__(
+        self, read: Callable[[int, int], bytes], size: int, encoding: str, first_read: int = BLOCK
+    ) -> None:
+        """`read` takes an offset and a length. A small `first_read` is enough to know the file by."""
         self.size = size
-        self._descriptor = descriptor
-        self._handler = handler
-        # When only the end is new, a little of the start is enough to know the file by.
-        self._start = os.pread(descriptor, min(size, BLOCK // 16 if resume_at > BLOCK else BLOCK), 0)
-        magic = _MAGIC.match(self._start)
-        self._compression = magic.lastgroup if magic else None
-        self.transcoded = handler.encoding != "utf-8" and "\n".encode(handler.encoding) != b"\n"
+        self._read = read
+        self._encoding = encoding
+        self._start = read(0, min(size, first_read))
+        if len(self._start) < min(size, first_read):
+            self.size = len(self._start)
+        self._compression = compression_of(self._start)
+        self.transcoded = encoding != "utf-8" and "\n".encode(encoding) != b"\n"
         self.plain = not (self._compression or self.transcoded)
-        self.head = self._start if self.plain else next(self.blocks(), b"")
+        self._end: int | None = None
+        self._head = self._start if self.plain else None
+
+    @property
+    def head(self) -> bytes:
+        """The first block. Of a damaged file, what comes before the damage."""
+        if self._head is None:
+            try:
+                self._head = next(self.blocks(), b"")
+            except Unreadable:
+                self._head = b""
+        return self._head
 
     def blocks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
+        end = self._end if end is None else end
         if self.plain:
             return self._stored(start, self.size if end is None else min(end, self.size))
-        blocks = self._decompressed() if self._compression else self._stored(0, self.size)
+        blocks = self._stored(0, self.size)
+        blocks = decompressed(blocks, self._compression, BLOCK) if self._compression else blocks
         return sliced(self.as_utf8(blocks) if self.transcoded else blocks, start, end)
+
+    def first_bytes(self, length: int) -> "Content":
+        """The same content, as it was when it had this length."""
+        shorter = copy(self)
+        shorter._end, shorter._head = length, self.head[:length]
+        shorter.size = length if self.plain else self.size
+        return shorter
+
+    def intact_blocks(self) -> Iterator[bytes]:
+        """Up to any damage, such as the missing end of a gzip file that is still being written."""
+        try:
+            yield from self.blocks()
+        except Unreadable:
+            return
+
+    def require_same_start(self) -> None:
+        """After copytruncate, a busy log may be as long as before, with other lines at the same offsets."""
+        if self._read(0, min(len(self._start), _GUARD)) != self._start[:_GUARD]:
+            raise Truncated
 
     def _stored(self, at: int, end: int) -> Iterator[bytes]:
         while at < end:
-            block = self._start[at:end] or os.pread(self._descriptor, min(BLOCK, end - at), at)
-            if not block:
-                return
+            if not (block := self._start[at:end]):
+                block = self._read(at, min(BLOCK, end - at))
+                self.require_same_start()
+                if not block:
+                    raise Truncated
             at += len(block)
             yield block
 
-    def _decompressed(self) -> Iterator[bytes]:
-        import importlib
-
-        module = importlib.import_module(_ZSTD if self._compression == "zstd" else str(self._compression))
-        try:
-            with module.open(io.BufferedReader(BlockStream(self._stored(0, self.size)))) as stream:
-                while block := stream.read(BLOCK):
-                    yield block
-        except Exception as error:  # each of the four libraries has errors of its own
-            if getattr(error, "errno", None):
-                raise
-            raise Unreadable(
-                f"corrupt {self._compression} data: {reason(error)}", may_be_unfinished=True
-            ) from None
-
     def as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         try:
-            for text in codecs.iterdecode(blocks, self._handler.encoding):
+            for text in codecs.iterdecode(blocks, self._encoding):
                 yield text.encode()
         except UnicodeError:
-            raise Unreadable(wrong_encoding(self._handler), may_be_unfinished=True) from None
+            raise Unreadable(wrong_encoding(self._encoding), may_be_unfinished=True) from None

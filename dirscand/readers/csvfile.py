@@ -65,7 +65,7 @@ class CsvLines(LineFormat):
         except csv.Error as error:
             raise Unreadable(f"the header is not CSV: {error}") from None
         if any(_UNDECODED.search(cell) for cell in header):
-            raise Unreadable(f"the header is {wrong_encoding(handler)}")
+            raise Unreadable(f"the header is {wrong_encoding(handler.encoding)}")
         if len(header) > _MAX_COLUMNS:
             raise Unreadable(f"the header has more than {_MAX_COLUMNS:,} columns")
         named = max(at for at, cell in enumerate(header, 1) if cell.strip())
@@ -106,7 +106,7 @@ class CsvLines(LineFormat):
         if row == header or not any(cell.strip() for cell in row):
             return None
         if _UNDECODED.search("".join(row)):
-            return Bad(wrong_encoding(self.handler))
+            return Bad(wrong_encoding(self.handler.encoding))
         record = dict(zip(names, row))
         extra = row[len(names) :]
         if extra and self.handler.last_field_takes_rest:

@@ -171,7 +171,7 @@ class DocumentReader:
                 if (size := size + len(text)) >= min(left, MAX_RECORD - left):
                     break
         except UnicodeError:
-            raise Unreadable(wrong_encoding(self._handler), may_be_unfinished=True) from None
+            raise Unreadable(wrong_encoding(self._handler.encoding), may_be_unfinished=True) from None
         if more:
             kept = min(self._at, 200)  # enough to see the margin
             self._text = "".join([self._text[self._at - kept :], *more])

@@ -70,13 +70,8 @@ class JsonLines(LineFormat):
     """The context is the names of the columns, where records are rows."""
 
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
-        try:
-            values = list(map(decode, lines))
-        except (ValueError, RecursionError):
-            pass
-        else:
-            if set(map(type, values)) == {dict} and all(values) and not _any_too_deep(lines, values):
-                return Parsed(values, range(first, first + len(lines)))
+        if values := _objects(lines):
+            return Parsed(values, range(first, first + len(lines)))
         items: list[Item] = []
         numbers: list[int] = []
         for number, line in enumerate(lines, first):
@@ -86,6 +81,11 @@ class JsonLines(LineFormat):
                         items.append(item)
                         numbers.append(number)
         return Parsed(items, numbers)
+
+    def parse_objects(self, data: bytes, lines: list[bytes], verbatim: bool) -> Parsed | None:
+        """For a whole file, if each of its lines is one object."""
+        items = lines if verbatim and self.are_records(data, lines) else not verbatim and _objects(lines)
+        return Parsed(items, range(1, len(lines) + 1)) if items else None
 
     def are_records(self, data: bytes, lines: list[bytes]) -> bool:
         try:
@@ -113,7 +113,7 @@ class JsonLines(LineFormat):
                 values.append(checked(value, text[at:end]))
                 at = end
         except UnicodeDecodeError:
-            return iter([Bad(wrong_encoding(self.handler))])
+            return iter([Bad(wrong_encoding(self.handler.encoding))])
         except RecursionError:
             return iter([Bad(TOO_DEEP)])
         except ValueError as error:
@@ -152,6 +152,16 @@ def syntax_error(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
     return "a number has too many digits"
+
+
+def _objects(lines: list[bytes]) -> list[Any] | None:
+    """The usual case: each line is one object."""
+    try:
+        values = list(map(decode, lines))
+    except (ValueError, RecursionError):
+        return None
+    regular = set(map(type, values)) == {dict} and all(values) and not _any_too_deep(lines, values)
+    return values if regular else None
 
 
 def _any_too_deep(lines: list[bytes], values: list[Any]) -> bool:

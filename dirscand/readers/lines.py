@@ -1,9 +1,10 @@
 """Read a line format from a position onwards, holding back what may be unfinished."""
 
 from codecs import BOM_UTF8
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from dirscand.readers.batch import Batch, numbered
 from dirscand.readers.position import Fingerprint, Position
 from dirscand.readers.records import MAX_RECORD, TOO_LARGE, Bad, Held, LineFormat, Parsed, Unreadable
 
@@ -11,19 +12,18 @@ _MAX_SKIPPED = 8 * MAX_RECORD  # past this, looking for an oversized record's en
 _BEING_FILLED = "NUL bytes show a write in progress"
 
 
-class Piece(NamedTuple):
-    first: int  # the number of the first item in its file
-    items: list[Any]
-    lines: Sequence[int]
-    position: Position  # after these items
-    replaces: bool = False  # records from `first` on were delivered before, in an unfinished form
-
-
-class Patience(NamedTuple):
+class SettleState(NamedTuple):
     """What the file's quietness proves."""
 
-    settled: bool = True  # its last line is finished
+    settled: bool = True  # nothing has been written for `settle`
     holes_stay: bool = True  # NUL bytes in its middle will not be filled in
+    sign_of_writer: Callable[[], str | None] = lambda: None  # asked only of an unfinished end
+
+    def require_finished(self) -> None:
+        if sign := self.sign_of_writer():
+            raise Held(f"its last record may be unfinished, as {sign}", settles=False)
+        if not self.settled:
+            raise Held("its last record may be unfinished")
 
 
 class LineReader:
@@ -48,7 +48,7 @@ class LineReader:
         self._tail = tail
         self._from_tail = self._parse_tail(tail).items if tail else []
 
-    def read(self, blocks: Iterable[bytes], patience: Patience, sparse: bool) -> Iterator[Piece]:
+    def read(self, blocks: Iterable[bytes], settle: SettleState, sparse: bool) -> Iterator[Batch]:
         separator, buffer, skipped = self._separator, b"", 0
         for block in blocks:
             if skipped:
@@ -63,7 +63,7 @@ class LineReader:
                 block, skipped = block[end + len(separator) :], 0
             buffer += block
             if b"\0" in buffer and b"\0" not in separator:
-                if not patience.holes_stay and (hole := buffer.find(b"\0\0")) >= 0:
+                if not settle.holes_stay and (hole := buffer.find(b"\0\0")) >= 0:
                     yield from self._whole_lines(buffer[:hole])
                     raise Held(_BEING_FILLED, settles=False)
                 if sparse and not buffer.strip(b"\0"):  # a hole can be longer than any record
@@ -77,9 +77,9 @@ class LineReader:
         if skipped:
             raise Unreadable(f"line {self._lines + 1}: {TOO_LARGE}")
         if buffer:
-            yield from self._last_line(buffer, patience.settled)
+            yield from self._last_line(buffer, settle)
 
-    def _whole_lines(self, buffer: bytes) -> Generator[Piece, None, bytes]:
+    def _whole_lines(self, buffer: bytes) -> Generator[Batch, None, bytes]:
         """Deliver the whole records in `buffer`, and return the rest."""
         lines = buffer.split(self._separator)
         rest = lines.pop()
@@ -95,19 +95,18 @@ class LineReader:
             yield self._advance(parsed, buffer[: len(buffer) - len(rest)], used)
         return rest
 
-    def _last_line(self, rest: bytes, settled: bool) -> Iterator[Piece]:
+    def _last_line(self, rest: bytes, settle: SettleState) -> Iterator[Batch]:
         if rest.endswith(b"\0"):
             raise Held(_BEING_FILLED, settles=False)
         if rest == self._tail:
             return
         if self._format.is_complete(rest.removeprefix(BOM_UTF8)):
             yield self._advance(self._parse(self._format, rest, [rest], True), rest, 0)
-        elif settled:
+        else:
+            settle.require_finished()
             # The offset stays before it: it may yet grow, and is then delivered under the same number.
             self._tail = rest
-            yield self._piece(self._count, self._parse_tail(rest))
-        else:
-            raise Held("its last record may be unfinished")
+            yield self._batch(self._count, self._parse_tail(rest))
 
     def _parse_tail(self, tail: bytes) -> Parsed:
         lines = tail.removesuffix(self._separator).split(self._separator)
@@ -123,22 +122,24 @@ class LineReader:
             ]
         return line_format.parse(lines, self._lines + 1, final)
 
-    def _advance(self, parsed: Parsed, data: bytes, lines: int) -> Piece:
+    def _advance(self, parsed: Parsed, data: bytes, lines: int) -> Batch:
         first = self._count
         self._fingerprint.add(data)
         self._count += len(parsed.items)
         self._lines += lines
         self._tail = self._tail[len(data) :]
-        return self._piece(first, parsed)
+        return self._batch(first, parsed)
 
-    def _piece(self, first: int, parsed: Parsed) -> Piece:
+    def _batch(self, first: int, parsed: Parsed) -> Batch:
         position = self._fingerprint.position(
             self._start, self._count, self._lines, self._format.context, self._tail
         )
         if not self._from_tail:
-            return Piece(first, parsed.items, parsed.lines, position)
+            return numbered(first, parsed.items, parsed.lines, position)
         # Most often only the separator was added, and there is nothing to deliver again.
         pairs = list(zip(self._from_tail, parsed.items))
         same = next((at for at, (old, new) in enumerate(pairs) if old != new), len(pairs))
         self._from_tail = self._from_tail[same:] if same == len(parsed.items) else []
-        return Piece(first + same, parsed.items[same:], parsed.lines[same:], position, same < len(pairs))
+        batch = numbered(first + same, parsed.items[same:], parsed.lines[same:], position)
+        batch.replaces = same < len(pairs)
+        return batch

@@ -9,22 +9,24 @@ from xxhash import xxh3_128_digest
 
 SAMPLE = 64 * 1024
 HEADS = (16, 128, 1024, 8192)
+DIGEST_BYTES = 8
 _TRAIL = 16
 
 
-class Position(Struct, frozen=True, array_like=True, gc=False):
+class Position(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Stored in ledgers: add new fields at the end, with defaults."""
 
     offset: int = 0  # bytes of content; if `by_count`, of the records as JSON
     count: int = 0  # records before the offset, bad ones included
     lines: int = 0
-    by_count: bool = False
+    checksum: int = 0  # of all bytes before the offset
+    sample: bytes = b""  # a digest of the first and the last 64 KiB before the offset, and of the tail
+    heads: tuple[int, ...] = ()  # short checksums of the file's first bytes, to tell files apart cheaply
     context: Any = None  # the format's own, such as a header
     tail: int = 0  # bytes after the offset that were delivered without their separator
-    checksum: int = 0  # of all bytes before the offset
-    sample: bytes = b""  # of the first and the last 64 KiB before the offset, and of the tail
-    heads: tuple[int, ...] = ()  # checksums of the first few bytes, to tell files apart cheaply
     trail: tuple[tuple[int, int], ...] = ()  # offsets and checksums at which earlier reads ended
+    by_count: bool = False
+    source: "Position | None" = None  # if `by_count`, all the bytes that the records were made from
 
     @property
     def extent(self) -> int:
@@ -32,10 +34,17 @@ class Position(Struct, frozen=True, array_like=True, gc=False):
 
 
 START = Position()
+HANDED_OVER = Position(count=1)  # a file that went to a program whole, and was never opened
 
 
 def heads_of(start: bytes) -> tuple[int, ...]:
-    return tuple([crc32(start[:size]) for size in HEADS if size <= len(start)])
+    return tuple([crc32(start[:size]) & 0xFFFF for size in HEADS if size <= len(start)])
+
+
+def whole_position(data: bytes, count: int, lines: int, context: Any) -> Position:
+    """After `data`, which is all of a file of at most SAMPLE bytes."""
+    digest = xxh3_128_digest(data)[:DIGEST_BYTES]
+    return Position(len(data), count, lines, crc32(data), digest, heads_of(data), context)
 
 
 class Fingerprint:
@@ -61,29 +70,22 @@ class Fingerprint:
         self.last = data[-SAMPLE:] if len(data) >= SAMPLE else (self.last + data)[-SAMPLE:]
 
     def sample(self, tail: bytes) -> bytes:
-        return xxh3_128_digest((self.first if self.offset > SAMPLE else b"") + self.last + tail)
+        ends = (self.first if self.offset > SAMPLE else b"") + self.last + tail
+        return xxh3_128_digest(ends)[:DIGEST_BYTES]
 
-    def agrees_with(self, position: Position, tail: bytes) -> bool:
+    def agrees_with(self, position: Position, tail: bytes = b"") -> bool:
         own = (self.offset, self.checksum, self.sample(tail))
         return own == (position.offset, position.checksum, position.sample)
 
     def position(
-        self, start: Position, count: int, lines: int, context: Any, tail: bytes = b"", by_count: bool = False
+        self, start: Position = START, count: int = 0, lines: int = 0, context: Any = None, tail: bytes = b""
     ) -> Position:
         """The position here, for a read that began at `start`."""
         trail = start.trail
         if len(trail) >= _TRAIL:  # thin out the older half, so that it reaches far back
             trail = (*trail[1 : _TRAIL // 2 : 2], *trail[_TRAIL // 2 :])
         trail = (*trail, (start.offset, start.checksum)) if start.count else ()
+        heads = heads_of(self.first)
         return Position(
-            self.offset,
-            count,
-            lines,
-            by_count,
-            context,
-            len(tail),
-            self.checksum,
-            self.sample(tail),
-            heads_of(self.first),
-            trail,
+            self.offset, count, lines, self.checksum, self.sample(tail), heads, context, len(tail), trail
         )

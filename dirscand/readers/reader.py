@@ -3,14 +3,20 @@
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 from dirscand.config.handlers import BUILT_IN, PLUGIN_GROUP, Handler
+from dirscand.config.source import Source
 from dirscand.errors import ConfigError
+from dirscand.identity.names import Kind, live_names
+from dirscand.readers.batch import Batch
 from dirscand.readers.coercion import CONVERTERS
+from dirscand.readers.compression import compression_of
 from dirscand.readers.jsonlines import JsonLines
+from dirscand.readers.position import whole_position
 from dirscand.readers.records import Bad, Item, LineFormat, Record
 
 DEFAULT_HANDLERS = (
@@ -20,14 +26,36 @@ DEFAULT_HANDLERS = (
 )
 
 
-def choose_handler(handlers: Sequence[Handler], *names: bytes) -> int | None:
-    """Which handler takes a file known by these names. One without an extension takes the rest."""
-    for name in names:
-        lowered = os.fsdecode(name).lower()
-        for number, handler in enumerate(handlers):
-            if lowered.endswith(handler.extension):
-                return number
+def choose_handler(handlers: Sequence[Handler], path: bytes) -> int | None:
+    """By the extension of the file's name, or else of its live name. One with no extension takes the rest."""
+    name = path.rpartition(b"/")[2]
+    if (found := _by_extension(handlers, name)) is not None:
+        return found
+    for live, kind, token in live_names(name):
+        # An editor's backup is read only where it is known to continue a file.
+        if (kind is not Kind.BACKUP or b"bak" in token) and (
+            found := _by_extension(handlers, live)
+        ) is not None:
+            return found
     return next((number for number, handler in enumerate(handlers) if not handler.extension), None)
+
+
+def _by_extension(handlers: Sequence[Handler], name: bytes) -> int | None:
+    lowered = os.fsdecode(name).lower()
+    for number, handler in enumerate(handlers):
+        if lowered.endswith(handler.extension):
+            return number
+    return None
+
+
+def handlers_of(source: Source) -> tuple[Handler, ...]:
+    return source.handlers or DEFAULT_HANDLERS
+
+
+def require_readers(source: Source) -> None:
+    """Find a bad schema, log format or plug-in before any file is opened."""
+    for handler in source.handlers:
+        reader_for(handler)
 
 
 class Reader:
@@ -48,6 +76,27 @@ class Reader:
             self._steps.append(lambda record: dict(zip(names, map(record.get, names))))
         # From JSON to JSON with nothing to change, a record need only be checked, not built.
         self.verbatim = to_json and not self._steps
+        is_special = self.plugin or handler.filters or handler.record_separator
+        self._reads_plain_lines = handler.encoding == "utf-8" and not is_special
+
+    def read_whole(self, data: bytes) -> Batch | None:
+        """A shortcut for the small, regular file that `data` is all of. None: it needs a RecordFile."""
+        if not (self._reads_plain_lines and data.endswith(b"\n")) or 0 in data or 13 in data:  # NUL, CR
+            return None
+        if not data.isascii() and (BOM_UTF8 in data or data[0] >= 0xFE or compression_of(data)):
+            return None
+        lines = data.split(b"\n")
+        lines.pop()
+        line_format = self.line_format(None)
+        if type(line_format) is JsonLines:  # a document has lines too, but they are no records
+            parsed = line_format.parse_objects(data, lines, self.verbatim)
+        else:
+            parsed = line_format.parse(lines, 1, False)
+        if not parsed or parsed.left:
+            return None
+        count = len(parsed.items)
+        position = whole_position(data, count, len(lines), line_format.context)
+        return Batch(parsed.items, range(count), parsed.lines, position)
 
     def shape(self, items: list[Any]) -> list[Any]:
         for step in self._steps:

@@ -51,8 +51,8 @@ class Held(Exception):
         self.settles = settles
 
 
-def wrong_encoding(handler: Handler) -> str:
-    return f"not {handler.encoding.upper()} text; set the handler's encoding option"
+def wrong_encoding(encoding: str) -> str:
+    return f"not {encoding.upper()} text; set the handler's encoding option"
 
 
 class LineFormat:
@@ -69,7 +69,7 @@ class LineFormat:
             try:
                 items.append(self.record(line.removesuffix(b"\r").decode()))
             except UnicodeDecodeError:
-                items.append(Bad(wrong_encoding(self.handler)))
+                items.append(Bad(wrong_encoding(self.handler.encoding)))
         return Parsed(items, range(first, first + len(lines)))
 
     def are_records(self, data: bytes, lines: list[bytes]) -> bool:

@@ -1,7 +1,8 @@
 """Which consumers there are, and how far each has come."""
 
 import os
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 from dirscand.config.configuration import Configuration
@@ -9,9 +10,11 @@ from dirscand.config.source import Source
 from dirscand.dating.window import ANY_TIME, timestamp_text
 from dirscand.errors import ConfigError
 from dirscand.index.queries import Index
-from dirscand.ingest.entries import FAILED, HELD, LATE, SKIPPED, UNHANDLED, UNREADABLE, VANISHED
-from dirscand.ingest.ledger import Ledger
-from dirscand.ingest.plan import Plan
+from dirscand.ledger.backlog import Backlog, Scope
+from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import EntryState
+from dirscand.ledger.requests import as_a_run_would_find_it
+from dirscand.state.fresh import FreshIndex
 
 
 def consumers_of(configuration: Configuration, source: Source) -> list[str]:
@@ -20,8 +23,8 @@ def consumers_of(configuration: Configuration, source: Source) -> list[str]:
     names = [name for name, table in tables if isinstance(table, dict) and table.get("source") == source.name]
     others = set(configuration.source_names) - {source.name}
     for ledger in Ledger.all(configuration.state):
-        if ledger.meta.get("root") == source.root and os.fsdecode(ledger.meta.get("source")) not in others:
-            names.append(ledger.meta.get("name"))
+        if ledger.meta.root == source.root and os.fsdecode(ledger.meta.source) not in others:
+            names.append(ledger.meta.name or "")
     return sorted(set(names))
 
 
@@ -32,32 +35,51 @@ def only_consumer(configuration: Configuration, source: Source) -> str | None:
     return names[0] if names else None
 
 
+def hands_over_files(configuration: Configuration, consumer: str) -> bool:
+    """Whether a consumer takes paths, and so needs no reader."""
+    if isinstance(table := configuration.consumer_tables.get(consumer), dict):
+        return bool(table.get("exec") or table.get("files"))
+    with closing(Ledger.peek(configuration.state, consumer)) as ledger:
+        return ledger.meta.kind == "files"
+
+
+@contextmanager
+def backlog_of(fresh: FreshIndex, consumer: str, scope: Scope) -> Iterator[Backlog]:
+    """What a run would deliver. It changes nothing."""
+    with (
+        closing(as_a_run_would_find_it(fresh.state, consumer, fresh.source.root)) as ledger,
+        closing(fresh.get(lambda index: Backlog(index, ledger, scope))) as backlog,
+    ):
+        yield backlog
+
+
 def failed_files(ledger: Ledger) -> list[tuple[bytes, str]]:
-    entries = ledger.entries_in(FAILED, UNREADABLE)
-    return sorted((path, entry.note or "") for path, entry in entries if entry.note != VANISHED)
+    with ledger.snapshot():
+        entries = ledger.entries_in(EntryState.FAILED, EntryState.UNREADABLE)
+        return sorted((entry.path, entry.note or "") for entry in entries)
 
 
 def describe(ledger: Ledger, index: Index | None) -> dict[str, Any]:
     """The backlog is by `index` as it stands, and unknown without one."""
     meta, states = ledger.meta, ledger.state_counts()
-    backlog: tuple[int | None, int | None] = None, None
+    files = size = None
     if index:
-        with closing(Plan(index, ledger, ANY_TIME)) as plan:
-            backlog = plan.files, int(plan.size)
-    newest, floor = meta.get("newest"), meta.get("floor")
+        with closing(Backlog(index, ledger, Scope(ANY_TIME))) as backlog:
+            files, size = backlog.files, backlog.size
     return {
-        "name": meta.get("name"),
-        "source": os.fsdecode(meta.get("source", b"")),
-        "target": meta.get("target"),
-        "mark": None if newest is None else timestamp_text(newest),
-        "sequence": meta.get("mark"),
-        "backlog_files": backlog[0],
-        "backlog_bytes": backlog[1],
+        "name": meta.name,
+        "source": os.fsdecode(meta.source),
+        "target": meta.target,
+        "mark": None if meta.newest is None else timestamp_text(meta.newest),
+        "sequence": meta.mark,
+        "backlog_files": files,
+        "backlog_bytes": size,
         "rejects": ledger.reject_count(),
-        "failed_files": len(failed_files(ledger)),
-        "held_files": states.get(HELD, 0),
-        "unhandled_files": states.get(UNHANDLED, 0),
-        "floor": None if floor is None else timestamp_text(floor),
-        "skipped_files": states.get(SKIPPED, 0),
-        "late_files": states.get(LATE, 0),
+        "possible_gaps": [os.fsdecode(gap.path) for gap in ledger.gaps()],
+        "failed_files": states[EntryState.FAILED] + states[EntryState.UNREADABLE],
+        "held_files": states[EntryState.HELD],
+        "unhandled_files": states[EntryState.UNHANDLED],
+        "floor": None if meta.floor is None else timestamp_text(meta.floor),
+        "skipped_files": states[EntryState.SKIPPED],
+        "late_files": states[EntryState.LATE],
     }

@@ -1,34 +1,37 @@
 """Why a file is in or out, where its time came from, and how much of it each consumer has."""
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import closing
 
 from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
-from dirscand.crawl import links
 from dirscand.crawl.rules import Misreads, Rules
 from dirscand.dating.window import EVERYTHING, UNDATED, timestamp_text
+from dirscand.deliver.stats import POSSIBLE_GAP
 from dirscand.errors import reason
-from dirscand.index.blocks import pack_stat
-from dirscand.ingest import entries
-from dirscand.ingest.jobs import handler_for, handlers_of
-from dirscand.ingest.ledger import Ledger
-from dirscand.ingest.plan import Owed, is_written_off
-from dirscand.report.consumers import consumers_of
+from dirscand.identity.reasons import WORDS
+from dirscand.ledger import keys
+from dirscand.ledger.backlog import is_below
+from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import Entry, EntryState, Reason
+from dirscand.ledger.requests import as_a_run_would_find_it
+from dirscand.readers.reader import choose_handler, handlers_of
+from dirscand.report.consumers import consumers_of, hands_over_files
+from dirscand.storage.base import split_path
 from dirscand.text import byte_size, counted
 
 Finding = tuple[str, str]  # a subject, and what there is to say about it
 _STATES = {
-    entries.PARTIAL: "stopped midway; the rest is owed",
-    entries.HELD: "held",
-    entries.UNREADABLE: "failed, and tried again on each run",
-    entries.FAILED: "failed, and tried again when it changes",
-    entries.UNHANDLED: "not read, as no handler took it",
-    entries.SKIPPED: "written off by `marks skip`",
-    entries.LATE: "written off: it arrived below the floor of `marks skip`",
-    entries.ABSENT: "gone from the disk",
+    EntryState.PARTIAL: "stopped midway; the rest is owed",
+    EntryState.HELD: "held",
+    EntryState.UNREADABLE: "failed, and tried again on each run",
+    EntryState.FAILED: "failed, and tried again when it changes",
+    EntryState.UNHANDLED: "not read, as no handler took it",
+    EntryState.SKIPPED: "written off by `marks skip`",
+    EntryState.LATE: "written off: it arrived below the floor of `marks skip`",
+    EntryState.IGNORED: "not read",
+    EntryState.DEPARTED: "gone from this path",
 }
 
 
@@ -45,55 +48,70 @@ def locate(source: Source, given: str) -> bytes:
 
 
 def explain(configuration: Configuration, source: Source, path: bytes) -> Iterator[Finding]:
-    rules = Rules(source.selection, configuration.state.outputs())
-    stamp, derived = b"", UNDATED
+    outputs, names = configuration.state.outputs(), consumers_of(configuration, source)
+    rules, storage, (prefix, name) = (
+        Rules(source.selection, outputs),
+        source.storage(outputs),
+        split_path(path),
+    )
+    stamp, derived = None, UNDATED
     try:
-        found = os.stat(path)
-        stamp = pack_stat(found)
-        against = _against(rules, path) or (
-            None if stat.S_ISREG(found.st_mode) else "it is not a regular file"
-        )
+        stamp = storage.stat(path).stamp
+        against = rules.against_folder(prefix) or ((why := rules.against_file(prefix, name)) and f"it {why}")
     except OSError as error:
         against = f"it cannot be looked at: {reason(error)}"
     yield "selected", f"no: {against}" if against else "yes"
-    if not against:
+    if stamp and not against:
         derived, how = dated(rules, path, stamp)
         yield "time", how if derived == UNDATED else f"{timestamp_text(derived, source.zone)}, from {how}"
         yield "window", _window_finding(source, rules, path, derived)
-        handlers = handlers_of(source)
-        chosen = handler_for(handlers, path)
-        yield "reader", "none takes this extension; set handler" if chosen is None else handlers[chosen].type
-        if not os.access(path, os.R_OK):
-            yield "access", "this user may not read it"
-    names = consumers_of(configuration, source)
-    for name in names:
-        with closing(Ledger.peek(configuration.state, name)) as ledger:
-            subject = f"consumer {name}"
-            yield subject, _progress(ledger, path, stamp, derived)
-            rejects = [reject for reject in ledger.rejects() if reject.path == path]
-            for reject in rejects[:5]:
-                yield subject, f"{reject.place} rejected: {reject.reason}"
-            if len(rejects) > 5:
-                yield subject, f"{len(rejects) - 5:,} more rejected; see `dirscand rejects`"
+        if not (names and all(hands_over_files(configuration, consumer) for consumer in names)):
+            chosen = choose_handler(handlers := handlers_of(source), path)
+            yield (
+                "reader",
+                "none takes this extension; set handler" if chosen is None else handlers[chosen].type,
+            )
+        try:
+            with closing(storage.opener()) as opener:
+                opener.open(path).close()
+        except OSError as error:
+            yield "access", f"this user cannot read it: {reason(error)}"
+    for consumer in names:
+        with (
+            closing(as_a_run_would_find_it(configuration.state, consumer, source.root)) as ledger,
+            ledger.snapshot(),
+        ):
+            yield from (
+                (f"consumer {consumer}", line) for line in _delivery(ledger, source, path, stamp, derived)
+            )
     if not names:
         yield "consumers", "none has run yet"
 
 
-def _against(rules: Rules, path: bytes) -> str | None:
-    prefix, name = entries.split_path(path)
-    if not prefix.startswith(os.path.join(rules.root, b"")):
-        return f"it is not under {os.fsdecode(rules.root)}"
-    folder = rules.root
-    for part in filter(None, prefix[len(folder) :].split(b"/")):
-        if why := rules.against_directory(folder := os.path.join(folder, part)):
-            return f"the directory {os.fsdecode(folder)} {why}"
-    if not rules.takes_files_in(folder):
-        return "its directory does not match directory_pattern"
-    if why := rules.against_file(prefix, name):
-        return f"it {why}"
-    if not links.may_read(rules.root, path):
-        return "it is behind a symlink that loops, or that leaves the root and belongs to another user"
-    return None
+def _delivery(
+    ledger: Ledger, source: Source, path: bytes, stamp: bytes | None, derived: int
+) -> Iterator[str]:
+    if entry := ledger.entry(path) or (None if stamp else _last_departed(ledger, path)):
+        yield _progress(entry, stamp, whole_files=ledger.meta.kind == "files")
+        if entry.has_content or entry.reason is not Reason.UNKNOWN_CONTENT:
+            yield WORDS[entry.reason] + (f" ({os.fsdecode(entry.copy_of)})" if entry.copy_of else "")
+    elif is_below(ledger.meta.floor, derived):
+        yield "nothing: it is below the floor of `marks skip`"
+    else:
+        yield "nothing delivered yet" + ("; it is owed" if derived != UNDATED else "")
+    for gap in [gap for gap in ledger.gaps() if gap.path == path][-5:]:
+        yield f"{timestamp_text(gap.time, source.zone)}: {POSSIBLE_GAP}"
+    rejects = [reject for reject in ledger.rejects() if reject.path == path]
+    yield from (f"{reject.place} rejected: {reject.reason}" for reject in rejects[:5])
+    if len(rejects) > 5:
+        yield f"{len(rejects) - 5:,} more rejected; see `dirscand rejects`"
+
+
+def _last_departed(ledger: Ledger, path: bytes) -> Entry | None:
+    entries = ledger.with_key(keys.by_former_path(ledger.stored_path(path)), 4)
+    return max(
+        (entry for entry in entries if entry.path == path), key=lambda entry: entry.since, default=None
+    )
 
 
 def dated(rules: Rules, path: bytes, stamp: bytes) -> tuple[int, str]:
@@ -129,22 +147,16 @@ def _window_finding(source: Source, rules: Rules, path: bytes, derived: int) -> 
     return f"in: {described}"
 
 
-def _progress(ledger: Ledger, path: bytes, stamp: bytes, derived: int) -> str:
-    entry = ledger.entry(path)
-    if not entry:
-        if stamp and is_written_off(ledger, Owed(derived, path, stamp), ledger.meta.get("floor")):
-            return "nothing: it is below the floor of `marks skip`"
-        return "nothing delivered yet" + ("; it is owed" if derived != UNDATED else "")
-    parts = []
-    if (stream := ledger.stream(entry.stream)) and ledger.meta.get("kind") != "files":
-        position = stream.position
+def _progress(entry: Entry, stamp: bytes | None, *, whole_files: bool) -> str:
+    parts, position = [], entry.position
+    if entry.has_content and not (whole_files or entry.copy_of):
         amount = counted(position.count + bool(position.tail), "record")
         parts.append(f"{amount} read" + ("" if position.by_count else f" ({byte_size(position.extent)})"))
-        if stream.origin != path:
-            parts.append(f"first as {os.fsdecode(stream.origin)}")
+        if entry.origin:
+            parts.append(f"first as {os.fsdecode(entry.origin)}")
     if entry.state in _STATES:
         parts.append(_STATES[entry.state] + (f": {entry.note}" if entry.note else ""))
-    if stamp and stamp != entry.stamp:
+    if stamp and stamp != (entry.watched or entry.stamp):
         parts.append("it has changed since, and what is new is owed")
     elif entry.state not in _STATES:
         parts.append("delivered in full")

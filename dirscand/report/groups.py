@@ -10,6 +10,7 @@ from dirscand.dating.patterns import compiled
 from dirscand.dating.window import ANY_TIME, Window
 from dirscand.index.blocks import numbers, split_names
 from dirscand.index.queries import Index
+from dirscand.storage.stamps import sizes as stamp_sizes
 
 NO_GROUP = "(no group)"
 
@@ -31,7 +32,7 @@ def grouped(index: Index, window: Window, group_by: str | None) -> Iterator[File
         return os.fsdecode(found[min(1, pattern.groups)] or b""), found.end()
 
     for prefix, period_end, names, packed_times, stamps in index.blocks(window):
-        times, sizes = numbers(packed_times).tolist(), numbers(stamps)[::4].tolist()
+        times, sizes = numbers(packed_times).tolist(), list(stamp_sizes(stamps))
         first, last = match(prefix + names.partition(b"\0")[0]), match(prefix + names.rpartition(b"\0")[2])
         by_directory = first == last and first[1] <= len(prefix)  # the usual case, and far cheaper
         if by_directory and window.start <= min(times) and max(times) <= window.end:

@@ -9,14 +9,14 @@ from typing import Any
 
 from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
-from dirscand.config.state import State
 from dirscand.dating.window import timestamp_text
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
 from dirscand.index.queries import Index
-from dirscand.ingest.ledger import Ledger
+from dirscand.ledger.ledger import Ledger
 from dirscand.report import consumers
 from dirscand.report.groups import NO_GROUP, group_activity
+from dirscand.state.folder import State
 from dirscand.text import counted
 from dirscand.watch import control
 
@@ -39,19 +39,19 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
     state = configuration.state
     state.prepare()
     daemon, problems = _ask_daemon(state)
-    keepers: dict[str, Report] = daemon.pop("sources", {})
+    services: dict[str, Report] = daemon.pop("sources", {})
     running: dict[str, Report] = daemon.pop("consumers", {})
     wanted: list[tuple[str, Source | None]] = [(schema.index_key(s.selection), s) for s in sources]
     if everything:
         stored = [name[:-3] for name in sorted(os.listdir(state.path("index"))) if name.endswith(".db")]
         known = {key for key, _ in wanted}
-        wanted += [(key, None) for key in (keepers if keepers or sources else stored) if key not in known]
+        wanted += [(key, None) for key in (services if services or sources else stored) if key not in known]
 
     report: Report = {"daemon": daemon, "sources": [], "consumers": [], "problems": problems}
     with ExitStack() as stack:
         indexes: list[Index] = []
         for key, source in wanted:
-            entry = _blank_source(source, keepers.get(key))
+            entry = _blank_source(source, services.get(key))
             try:
                 if os.path.exists(path := state.path("index", f"{key}.db")):
                     index = Index(stack.enter_context(closing(schema.connect(path))))
@@ -68,17 +68,17 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
     return report | {"ok": not problems}
 
 
-def _blank_source(source: Source | None, keeper: Report | None) -> Report:
+def _blank_source(source: Source | None, service: Report | None) -> Report:
     entry: Report = {"name": source and source.name, "path": source and os.fsdecode(source.root)}
     entry |= dict.fromkeys(("oldest", "newest", "as_of"))
     entry |= dict.fromkeys(("files", "directories", "undated_files", "watched", "polled", "overflows"), 0)
     entry |= {"mode": "not watched", "groups": [], "problems": []}
-    if keeper:
-        entry |= {key: keeper.get(key, 0) for key in ("watched", "polled", "overflows")}
+    if service:
+        entry |= {key: service.get(key, 0) for key in ("watched", "polled", "overflows")}
         modes = [mode for mode in ("watched", "polled") if entry[mode]]
-        entry["mode"] = "crawling" if keeper["starting"] else " and ".join(modes)
-        entry["as_of"] = keeper["as_of"] and timestamp_text(keeper["as_of"])
-        entry["problems"] = [problem for problem in (keeper["fault"], keeper.get("limit")) if problem]
+        entry["mode"] = "crawling" if service["starting"] else " and ".join(modes)
+        entry["as_of"] = service["as_of"] and timestamp_text(service["as_of"])
+        entry["problems"] = [problem for problem in (service["fault"], service.get("limit")) if problem]
     return entry
 
 
@@ -124,10 +124,10 @@ def _consumers(
 ) -> list[Report]:
     found = {}
     for ledger in Ledger.all(configuration.state):
-        own = [index for index in indexes if index.meta.get("root") == ledger.meta.get("root")]
-        own.sort(key=lambda index: index.meta.get("id") != ledger.meta.get("index"))
+        own = [index for index in indexes if index.meta.get("root") == ledger.meta.root]
+        own.sort(key=lambda index: index.meta.get("id") != ledger.meta.index)
         if own or everything:
-            found[ledger.meta.get("name")] = consumers.describe(ledger, own[0] if own else None)
+            found[ledger.meta.name or ""] = consumers.describe(ledger, own[0] if own else None)
     for name in {*running, *configuration.consumer_tables}.difference(found) if everything else ():
         with closing(Ledger.peek(configuration.state, name)) as ledger:
             found[name] = consumers.describe(ledger, None) | {"name": name}
@@ -141,6 +141,8 @@ def _consumers(
                 and f"{counted(entry['rejects'], 'record')} rejected; see `dirscand rejects`",
                 entry["failed_files"]
                 and f"{counted(entry['failed_files'], 'file')} failed; see `dirscand rejects`",
+                entry["possible_gaps"]
+                and f"possible gap in {entry['possible_gaps'][-1]}; see `dirscand rejects`",
             )
             if problem
         ]

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from dirscand.errors import import_extra
-from dirscand.sinks.base import Run
+from dirscand.readers.batch import Batch
 from dirscand.sinks.columns import as_text, tabulate
 
 pa = import_extra("pyarrow", "parquet")
@@ -14,8 +14,8 @@ _TYPES = {"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.i
 Kinded = tuple[Any, dict[str, str]]  # a table, and the kind of each of its columns
 
 
-def to_tables(runs: list[Run]) -> list[Kinded]:
-    records = list(chain.from_iterable(run.records for run in runs))
+def to_tables(batches: list[Batch]) -> list[Kinded]:
+    records = list(chain.from_iterable(batch.records for batch in batches))
     tables = []
     for _, columns in tabulate(records):
         arrays = [

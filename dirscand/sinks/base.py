@@ -1,28 +1,15 @@
 """What a destination does, and the two that keep no count: standard output and a Python caller."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from dirscand.ledger.model import Erasure
+from dirscand.readers.batch import Batch
+
 _encode_lines = msgspec.json.Encoder().encode_lines
-
-
-class Run(NamedTuple):
-    """Records from one file."""
-
-    records: list[Any]
-    numbers: Sequence[int]  # each record's place in its stream
-    file: bytes
-    stream: int
-
-
-class Erasure(NamedTuple):
-    """Remove a stream's rows from record `first` on, before the batch's own rows are written."""
-
-    stream: int
-    first: int
 
 
 class Refusal(NamedTuple):
@@ -31,15 +18,15 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def as_runs(runs: list[Run]) -> list[Run]:
-    return runs
+def as_batches(batches: list[Batch]) -> list[Batch]:
+    return batches
 
 
-def as_json_lines(runs: list[Run]) -> bytes:
-    """A run's records may be lines of JSON already."""
+def as_json_lines(batches: list[Batch]) -> bytes:
+    """A batch's records may be lines of JSON already."""
     parts: list[bytes] = []
-    for run in runs:
-        parts += run.records if type(run.records[0]) is bytes else [_encode_lines(run.records)[:-1]]
+    for batch in batches:
+        parts += batch.records if type(batch.records[0]) is bytes else [_encode_lines(batch.records)[:-1]]
     return b"\n".join([*parts, b""])
 
 
@@ -47,8 +34,9 @@ class Sink:
     """A batch is written, noted in the ledger, and then committed with its number."""
 
     # Runs on workers, so it must be picklable. What it returns is a payload for `write`.
-    encode: Callable[[list[Run]], Any] = staticmethod(as_json_lines)
+    encode: Callable[[list[Batch]], Any] = staticmethod(as_json_lines)
     replaces = False  # whether a record that is delivered again takes its own row's place
+    can_withdraw = False  # whether it acts on erasures
 
     def last_batch(self) -> int | None:
         """The number of the last batch that was committed; None if the destination cannot say."""
@@ -60,7 +48,7 @@ class Sink:
     def commit(self, number: int) -> None:
         pass
 
-    def rest(self, *, final: bool) -> None:
+    def flush_if_due(self, *, final: bool) -> None:
         """Nothing is owed for now."""
 
     def close(self) -> None:

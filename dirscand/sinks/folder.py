@@ -14,7 +14,8 @@ import msgspec
 
 from dirscand.config.consumer import Consumer
 from dirscand.errors import DirscandError
-from dirscand.sinks.base import Erasure, Refusal, Sink
+from dirscand.ledger.model import Erasure
+from dirscand.sinks.base import Refusal, Sink
 
 
 class Marker(msgspec.Struct):
@@ -70,9 +71,9 @@ class FolderSink(Sink):
     def commit(self, number: int) -> None:
         self.marker.batch = number
         self._store_marker()
-        self.rest(final=False)
+        self.flush_if_due(final=False)
 
-    def rest(self, *, final: bool) -> None:
+    def flush_if_due(self, *, final: bool) -> None:
         marker, consumer = self.marker, self._consumer
         due = marker.size >= consumer.roll_size or abs(time.time() - marker.started) >= consumer.roll_age
         if marker.size and (final or due):

@@ -5,17 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from dirscand.errors import import_extra
+from dirscand.ledger.model import Erasure
+from dirscand.readers.batch import Batch
 from dirscand.sinks.arrow import joined, pa, schema_of, to_tables
-from dirscand.sinks.base import Erasure, Refusal, Run
+from dirscand.sinks.base import Refusal
 from dirscand.sinks.columns import MAX_COLUMNS, widen
 from dirscand.sinks.folder import FolderSink, sync
 
 _ROW_GROUP_BYTES = 32 * 2**20
 
 
-def _as_streams(runs: list[Run]) -> list[tuple[bytes, dict[str, str]]]:
+def _as_streams(batches: list[Batch]) -> list[tuple[bytes, dict[str, str]]]:
     streams = []
-    for table, kinds in to_tables(runs):
+    for table, kinds in to_tables(batches):
         buffer = pa.BufferOutputStream()
         with pa.ipc.new_stream(buffer, table.schema) as writer:
             writer.write_table(table)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from dirscand.sinks.base import Run
+from dirscand.readers.batch import Batch
 from dirscand.sinks.columns import Column, as_text, json_text, tabulate
 from dirscand.text import storable
 
@@ -27,12 +27,12 @@ class Rows(NamedTuple):
     numbers: Sequence[int]
 
 
-def to_rows(encode: Callable[[list[Column]], Any], with_origin: bool, runs: list[Run]) -> list[Rows]:
-    records = list(chain.from_iterable(run.records for run in runs))
+def to_rows(encode: Callable[[list[Column]], Any], with_origin: bool, batches: list[Batch]) -> list[Rows]:
+    records = list(chain.from_iterable(batch.records for batch in batches))
     origins: tuple[list[Any], ...] = (
-        list(chain.from_iterable(repeat(storable(run.file), len(run.records)) for run in runs)),
-        list(chain.from_iterable(run.numbers for run in runs)),
-        list(chain.from_iterable(repeat(run.stream, len(run.records)) for run in runs)),
+        list(chain.from_iterable(repeat(storable(batch.file), len(batch.records)) for batch in batches)),
+        list(chain.from_iterable(batch.numbers for batch in batches)),
+        list(chain.from_iterable(repeat(batch.stream, len(batch.records)) for batch in batches)),
     )
     tables = []
     for part, columns in tabulate(records):

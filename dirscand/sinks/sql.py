@@ -8,7 +8,8 @@ from typing import Any
 
 from dirscand.config.consumer import Consumer
 from dirscand.errors import DirscandError
-from dirscand.sinks.base import Erasure, Refusal, Sink
+from dirscand.ledger.model import Erasure
+from dirscand.sinks.base import Refusal, Sink
 from dirscand.sinks.columns import widen
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import ORIGIN_COLUMNS, Rows, to_rows
@@ -31,6 +32,7 @@ class SqlSink(Sink):
         self._with_origin = self._table.has_origin
         self.encode = partial(to_rows, db.encode, self._with_origin)
         self.replaces = self._with_origin or bool(consumer.key)
+        self.can_withdraw = self._with_origin
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -91,7 +93,8 @@ class SqlSink(Sink):
                 raise DirscandError(f"{self._place} changed under this run", "run it again")
             for erasure in erasures:
                 db.execute(
-                    f"delete from {db.quote_table(table.name)} where _stream = \0 and _record >= \0", erasure
+                    f"delete from {db.quote_table(table.name)} where _stream = \0 and _record >= \0 and _record < \0",
+                    (erasure.stream, erasure.first, erasure.end),
                 )
             return [
                 Refusal(rows.streams[at], rows.numbers[at], cause)

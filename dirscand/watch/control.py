@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dirscand.config.state import State, share_like_folder
+from dirscand.config.source import Source
+from dirscand.index.schema import index_key
+from dirscand.state.folder import State, share_like_folder
 
 Message = dict[str, Any]
+SERVICE = "keeper"  # how the holder of an index's lock says that it will not finish
 PATIENCE = 5.0  # a server that is alive says something at least every second
 
 
@@ -25,6 +28,14 @@ class NotAnswering(Exception):
 def daemon_socket(state: State) -> str:
     """Answers for the daemon as a whole. Each index that is kept has a socket of its own."""
     return state.path("run", "daemon.sock")
+
+
+def lock_path(state: State, source: Source) -> str:
+    return state.path("run", f"{index_key(source.selection)}.lock")
+
+
+def socket_path(state: State, source: Source) -> str:
+    return state.path("run", f"{index_key(source.selection)}.sock")
 
 
 @contextmanager

@@ -19,5 +19,5 @@ class Wakeup:
             os.eventfd_read(self._descriptor)
 
     def __del__(self) -> None:
-        # Not sooner: a worker that hung may still call `set` after its keeper has gone.
+        # Not sooner: a worker that hung may still call `set` after its service has gone.
         os.close(self._descriptor)

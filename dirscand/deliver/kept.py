@@ -1,0 +1,136 @@
+"""The files that a follower keeps open, so that it can read them to their end wherever they go."""
+
+import resource
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from dirscand.dating.window import DAY
+from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook
+from dirscand.deliver.reading import in_parcels
+from dirscand.deliver.resuming import FileRead, Step
+from dirscand.identity.terms import Terms
+from dirscand.ledger import keys
+from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import Entry, EntryState, Reason, Update
+from dirscand.ledger.worklist import Owed
+from dirscand.readers.reader import reader_for
+from dirscand.sinks.base import as_json_lines
+from dirscand.storage.base import FileStat, OpenFile
+from dirscand.storage.stamps import Stamp, same_inode
+
+MAX_KEPT = 256
+_YOUNG = 3600.0  # a file that has not been seen to grow may yet, if it was written this recently
+
+
+@dataclass
+class _Kept:
+    file: OpenFile
+    grown: bool
+    read_up_to: bytes  # its stamp at the last read
+    changed_at: float
+
+
+class KeptFiles:
+    def __init__(self, ledger: Ledger, terms: Terms) -> None:
+        self._ledger, self._terms = ledger, terms
+        self._most = min(MAX_KEPT, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        self._kept: dict[int, _Kept] = {}  # by stream, the one that changed longest ago first
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].file.close()
+
+    def keep(self, entries: list[Entry]) -> None:
+        now = self._terms.clock.now()
+        with closing(self._terms.storage.opener()) as opener:
+            for entry in [entry for entry in entries if self._may_grow(entry, now)][-self._most :]:
+                kept = self._kept.pop(entry.stream, None)
+                if kept and not same_inode(kept.file.stat.stamp, entry.stamp):
+                    # Its copy holds the stream now. But a deleted log's writer may not have reopened it yet.
+                    if kept.file.is_deleted():
+                        self._kept[entry.stream] = kept
+                        continue
+                    kept.file.close()
+                    kept = None
+                with suppress(OSError):
+                    file = kept.file if kept else opener.open(entry.path)
+                    if same_inode(file.stat.stamp, entry.stamp):
+                        self._kept[entry.stream] = _Kept(file, entry.grown, entry.stamp, now)
+                    else:
+                        file.close()
+        for stream in sorted(self._kept, key=lambda stream: self._kept[stream].grown)[: -self._most]:
+            self._kept.pop(stream).file.close()
+
+    def _may_grow(self, entry: Entry, now: float) -> bool:
+        if entry.copy_of or entry.position.by_count or entry.state >= EntryState.FAILED:
+            return False
+        quiet = self._terms.ages(FileStat(entry.stamp, entry.device, None), None, now).quiet
+        return quiet < (DAY if entry.grown else _YOUNG)
+
+    def review(self, updates: list[Update]) -> list[Update]:
+        """Keep the files that these are about. A stream whose file is still whole in our hands has no gap."""
+        reviewed = [replace(u, gap=False) if u.gap and self._is_whole(u.entry) else u for u in updates]
+        self.keep([update.entry for update in updates if not update.forget])
+        return reviewed
+
+    def _is_whole(self, entry: Entry) -> bool:
+        kept = self._kept.get(entry.stream)
+        return bool(
+            kept and not self._is_at(entry.path, kept.file) and kept.file.size >= entry.position.extent
+        )
+
+    def _is_at(self, path: bytes, file: OpenFile) -> bool:
+        try:
+            return same_inode(self._terms.storage.stat(path).stamp, file.stat.stamp)
+        except OSError:
+            return False
+
+    def drain(self, options: ReadOptions) -> Iterator[Parcel]:
+        """What has been written to files that are no longer where the ledger has them."""
+        return in_parcels(self._steps(options), options)
+
+    def _steps(self, options: ReadOptions) -> Iterator[Step | SecondLook]:
+        now = self._terms.clock.now()
+        for stream, kept in list(self._kept.items()):
+            try:
+                kept.file.refresh()
+                quiet = now - kept.changed_at
+                if kept.file.stat.stamp != kept.read_up_to:
+                    kept.read_up_to, kept.changed_at = kept.file.stat.stamp, now
+                    yield from self._read(stream, kept.file, options)
+                    continue
+                is_over = quiet > self._terms.settle and kept.file.is_deleted() and not kept.file.has_writer()
+                if is_over:  # a last line without a line end can be released only now
+                    yield from self._read(
+                        stream, kept.file, options._replace(terms=options.terms._replace(settle=0))
+                    )
+            except OSError:
+                is_over = True
+            if is_over or quiet > DAY:
+                self._kept.pop(stream).file.close()
+
+    def _read(self, stream: int, file: OpenFile, options: ReadOptions) -> Iterator[Step]:
+        entries = self._ledger.with_key(keys.by_inode(Stamp.unpack(file.stat.stamp).inode), 8)
+        entry = next((entry for entry in entries if entry.stream == stream and not entry.copy_of), None)
+        if not entry or entry.reason is Reason.WITHDRAWN or file.size <= entry.position.extent:
+            return
+        handler = self._terms.handler_for(entry.path, entry)
+        if not handler or (entry.state is not EntryState.DEPARTED and self._is_at(entry.path, file)):
+            return
+        owed = Owed(entry.time, entry.path, file.stat.stamp, known=True, in_index=entry.indexed)
+        reader = reader_for(handler, options.encode is as_json_lines)
+        moved = replace(entry, state=EntryState.DEPARTED)
+        for step in FileRead(ReadJob(owed, moved), file, reader, options).steps():
+            if not isinstance(step, SecondLook):
+                # Only the position moves. Where the file went is for its group to decide.
+                update, batch = step
+                place = {
+                    "state": entry.state,
+                    "since": entry.since,
+                    "note": entry.note,
+                    "target": entry.target,
+                }
+                yield replace(update, entry=replace(update.entry, **place)), batch

@@ -1,0 +1,237 @@
+"""A consumer's run: its ledger, held against other runs, and the index that it is compared to."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from dirscand.clock import SYSTEM_CLOCK, Clock
+from dirscand.config.consumer import Consumer
+from dirscand.crawl.rules import rules_for
+from dirscand.dating.window import DAY, Window
+from dirscand.deliver.stats import RunStats
+from dirscand.deliver.target import Target
+from dirscand.errors import ConfigError, require_program
+from dirscand.ledger import requests
+from dirscand.ledger.backlog import Backlog, Progress, Scope
+from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import UNFINISHED, EntryState
+from dirscand.state.folder import State
+from dirscand.state.fresh import FreshIndex
+from dirscand.text import byte_size, counted
+
+if TYPE_CHECKING:
+    from dirscand.deliver.kept import KeptFiles
+    from dirscand.deliver.messages import ReadOptions
+    from dirscand.identity.search import Search
+
+log = logging.getLogger(__name__)
+REVISITED = (*UNFINISHED, EntryState.RECENT, EntryState.SAMPLED, EntryState.UNINDEXED)
+LEFT_OVER = (EntryState.FAILED, EntryState.UNREADABLE, EntryState.HELD, EntryState.UNHANDLED)
+
+
+def keep_output_out(consumer: Consumer, state: State) -> None:
+    """Keep a destination inside the source's own tree from being indexed, and read back."""
+    path = consumer.to.path or (None if consumer.exec or consumer.to.kind != "stdout" else _redirection())
+    output, root = os.path.join(os.fsencode(path or "-"), b""), os.path.join(consumer.source.root, b"")
+    if root.startswith(output):
+        raise ConfigError("to: the destination must not be, or hold, the source's own directory")
+    if output.startswith(root):
+        state.add_to_list("outputs", output[:-1])
+
+
+def _redirection() -> str | None:
+    return os.path.realpath("/proc/self/fd/1") if os.path.isfile("/proc/self/fd/1") else None
+
+
+def open_target(run: "ConsumerRun", *, replay: bool = False, separator: bytes = b"\n") -> Target:
+    """The consumer's own destination or program."""
+    consumer = run.consumer
+    if consumer.hands_over_files:
+        from dirscand.deliver.path_target import PathTarget
+
+        return PathTarget(consumer, run.ledger, run.clock, separator)
+    from dirscand.deliver.sink_target import SinkTarget
+
+    return SinkTarget(consumer, run.ledger, run.clock, replay=replay)
+
+
+class ConsumerRun:
+    def __init__(
+        self, consumer: Consumer, fresh: FreshIndex, *, moves_mark: bool = True, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self.consumer, self.fresh, self.clock = consumer, fresh, clock
+        self.progress: Progress | None = None  # of the last backlog that was worked off
+        self._search: Search | None = None
+        if consumer.exec:
+            require_program("exec", consumer.exec[0])
+        if moves_mark:
+            self.ledger = Ledger.own(fresh.state, consumer.name)
+        else:
+            with closing(Ledger.peek(fresh.state, consumer.name)) as ledger:
+                self.ledger = ledger.copy()
+        try:
+            requests.inherit_floor(self.ledger, fresh.state, consumer.source.root)
+            self._is_new = moves_mark and not self.ledger.meta.name
+            self._introduce(moves_mark)
+            self.obey_requests()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self.ledger.close()
+
+    def _introduce(self, moves_mark: bool) -> None:
+        consumer, meta = self.consumer, self.ledger.meta
+        kind = (
+            "files" if consumer.hands_over_files else "records" if consumer.to.kind == "stdout" else "stored"
+        )
+        # Going from stored records to printed ones would leave a gap in the destination.
+        if (meta.kind, kind) == ("stored", "records") and moves_mark and meta.batch:
+            raise ConfigError(f"consumer {consumer.name} delivers to {meta.target}", "pass that as --to")
+        if ((meta.kind or kind) == "files") != (kind == "files") and meta.batch:
+            raise ConfigError(f"consumer {consumer.name} takes {meta.target}", "use another name for this")
+        with self.ledger.writing():
+            self.ledger.set_root(consumer.source.root)
+            meta.name, meta.target, meta.kind = consumer.name, consumer.target, kind
+            meta.source = os.fsencode(consumer.source.name)
+
+    def obey_requests(self) -> None:
+        handlers = msgspec.json.encode([asdict(handler) for handler in self.consumer.source.handlers])
+        requests.obey_requests(self.ledger, hashlib.sha256(handlers).hexdigest())
+
+    def scope(self, window: Window, *, replay: bool = False) -> Scope:
+        """That of a one-off run. A program gets selected files only, so it has no use for rotations."""
+        source = self.consumer.source
+        rules = (
+            None
+            if self.consumer.hands_over_files
+            else rules_for(source.selection, self.fresh.state.outputs())
+        )
+        return Scope(window, rules, replay, REVISITED)
+
+    def once(self, window: Window, *, replay: bool = False, separator: bytes = b"\n") -> RunStats:
+        """Deliver to the consumer's own destination or program."""
+        stats = RunStats()
+        with closing(open_target(self, replay=replay, separator=separator)) as target:
+            self.work(self.deliver(target, self.scope(window, replay=replay), stats), stats)
+            target.flush_if_due(final=True)
+        return stats
+
+    def deliver(
+        self, target: Target, scope: Scope, stats: RunStats, kept: "KeptFiles | None" = None
+    ) -> Generator[None, None, None]:
+        """Deliver what is owed, by the index as it stands. Yields wherever it may be stopped.
+
+        A follower passes the files that it has `kept` open.
+        """
+        self.obey_requests()
+        ledger, source = self.ledger, self.consumer.source
+        with closing(self.fresh.get(lambda index: Backlog(index, ledger, scope))) as backlog:
+            stats.expected = backlog.files
+            stats.written_off += backlog.write_off(self.clock.now())
+            if self._is_new and backlog.files:
+                size = "" if backlog.size is None else f" ({byte_size(backlog.size)})"
+                log.info(
+                    "new consumer %s starts with a backlog of %s%s",
+                    self.consumer.name,
+                    counted(backlog.files, "file"),
+                    size,
+                )
+            stats.window = scope.window if self._is_new or not source.auto else backlog.shown_window()
+            self._is_new = False
+            if scope.replay:
+                requests.owe_window(ledger, scope.window, backlog.work)
+                if self.consumer.on_rewrite == "replace" and target.can_withdraw:
+                    requests.withdraw_rewritten(ledger, backlog.work)
+                backlog.add_revisits()
+            if backlog.work:
+                yield from self._work_off(backlog, target, scope, stats, kept)
+            yield from target.flush(stats)
+            if ledger.meta.history_until is None:
+                ledger.meta.history_until = max(backlog.newest_ctime, self.fresh.index.newest_ctime())
+            backlog.move_mark()
+            self.progress = backlog.progress
+        now = self.clock.now()
+        if abs(now - ledger.meta.tidied) >= min(source.retention, DAY):
+            ledger.expire(now - source.retention)
+            ledger.meta.tidied = now
+        for entry in ledger.entries_in(*LEFT_OVER) if not kept else ():
+            stats.add_leftover(entry)
+
+    def _work_off(
+        self, backlog: Backlog, target: Target, scope: Scope, stats: RunStats, kept: "KeptFiles | None"
+    ) -> Iterator[None]:
+        # Imported here, so that a run with nothing owed loads no reader.
+        from dirscand.deliver.loop import Delivery
+        from dirscand.deliver.pipeline import Pipeline
+        from dirscand.identity.search import Search
+        from dirscand.identity.widening import Limits, Widening
+        from dirscand.pools import Pool
+        from dirscand.sinks.base import as_batches
+
+        source, meta, storage = self.consumer.source, self.ledger.meta, self.fresh.storage
+        widening = None
+        if scope.rules:
+            rotated_to = [os.path.realpath(os.fsencode(path)) for path in source.rotated_to]
+            self._search = self._search or Search(storage, scope.rules, rotated_to, self.clock)
+            floor = None if scope.replay else meta.floor
+            limits = Limits(scope.window, floor, meta.history_until is None, follows=kept is not None)
+            widening = Widening(self.ledger, self.fresh.index, storage, scope.rules, self._search, limits)
+        target.expect(backlog.files)
+        with ExitStack() as stack:
+            # Python objects cost more to send between processes than to parse.
+            pool = Pool(source.workers, source.scheduler, may_fork=target.encode is not as_batches)
+            stack.enter_context(closing(pool))
+            options = self.read_options(target, follows=kept is not None)
+            pipeline = Pipeline(options, pool, len(backlog.work), backlog.size or 0)
+            delivery = stack.enter_context(closing(Delivery(target, pipeline, widening, kept, stats)))
+            yield from delivery.run(backlog.work)
+
+    def read_options(self, target: Target, *, follows: bool) -> "ReadOptions":
+        from dirscand.deliver.messages import OnRewrite, ReadOptions
+        from dirscand.identity.compare import FULL_COMPARISON, Thoroughness
+        from dirscand.identity.terms import Terms
+        from dirscand.readers.reader import handlers_of
+
+        source, chosen = self.consumer.source, self.consumer.on_rewrite
+        terms = Terms(
+            self.fresh.storage,
+            self.clock,
+            handlers_of(source),
+            source.settle,
+            Thoroughness(0 if follows else FULL_COMPARISON, source.sweep_interval),
+            tuple(self.fresh.index.server_clocks().items()),
+            self.ledger.meta.history_until,
+            target.whole_files,
+        )
+        if not target.can_withdraw or chosen == "append":
+            on_rewrite = OnRewrite.KEEP
+        elif chosen == "replace":
+            on_rewrite = OnRewrite.WITHDRAW
+        else:  # a file that is dated by its name or directory stands for its period
+            on_rewrite = OnRewrite.ASK if source.selection.dated_by_stat else OnRewrite.WITHDRAW_CORRECTED
+        return ReadOptions(terms, target.encode, True, on_rewrite)
+
+    def work(
+        self,
+        steps: Generator[None, None, None],
+        stats: RunStats,
+        should_stop: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """Take the steps of `deliver`, showing progress. What is not committed at a stop stays owed."""
+        progress = self.fresh.progress
+        try:
+            for _ in steps:
+                progress.update("ingesting, files", stats.files, stats.expected)
+                if should_stop():
+                    break
+        finally:
+            steps.close()
+            progress.clear()

@@ -1,0 +1,271 @@
+"""Sort a worklist into groups of files that might share streams. Most files are in none.
+
+Files are linked by keys (see `ledger.keys`). The ledger offers keys for its entries, and the
+worklist for those entries whose content may have just moved. A file that is new or displaced seeks them.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from dirscand.identity.decide import ahead_in_a_mirror
+from dirscand.identity.model import Group, LiveFile, Member
+from dirscand.identity.names import (
+    COMPRESSED_SUFFIXES,
+    Kind,
+    bare_live_names,
+    distance,
+    live_names,
+    uncompressed,
+)
+from dirscand.identity.widening import is_displaced
+from dirscand.ledger import keys
+from dirscand.ledger.blocks import slot_of
+from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import Entry, EntryState
+from dirscand.ledger.worklist import Claim, Owed, Worklist
+from dirscand.storage.base import split_path
+from dirscand.storage.stamps import Stamp, is_unknown
+
+T = TypeVar("T")
+_CHUNK = 2000
+_BLOCKS = 4  # of departed entries for one key: the newest few hundred
+_OFFERS = 64  # of entries that share an mtime or a name
+_NEAREST_LOGS = 4
+_FOLDERS_COMPARED = 1024
+_encode = msgspec.msgpack.Encoder().encode
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_live = msgspec.msgpack.Decoder(tuple[LiveFile, ...]).decode
+
+
+class Grouping:
+    """A node of the graph is a path, or the slot of a departed entry."""
+
+    def __init__(self, work: Worklist, ledger: Ledger, *, has_inodes: bool, by_content: bool) -> None:
+        self._work, self._ledger = work, ledger
+        self._has_inodes, self._by_content = has_inodes, by_content
+        self._execute = work.connection.execute
+        for table in (
+            "edges (node, other, primary key (node, other)) without rowid",
+            "nodes (node primary key, live, departed, done default 0) without rowid",
+            "offers (key, path, primary key (key, path)) without rowid",
+            "names (name, prefix, primary key (name, prefix)) without rowid",
+        ):
+            self._execute(f"create table {table}")
+        self._folders: dict[bytes, list[bytes]] = {}
+        self._found: dict[int, list[Entry]] = {}
+
+    def link(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
+        for pair in pairs:
+            self._work.connection.executemany("insert or ignore into edges values (?, ?)", (pair, pair[::-1]))
+            self._work.connection.executemany("insert or ignore into nodes (node) values (?)", zip(pair))
+
+    def groups(self) -> Iterator[Group]:
+        """Each file of the worklist that is in none is new, or goes on from its own entry."""
+        for paths in self._work.sharing_inodes() if self._has_inodes else ():
+            self.link((paths[0], path) for path in paths[1:])
+        self._offer()
+        if self._may_have_links():
+            names = "insert or ignore into names values (?, ?)"
+            for chunk in self._work.in_chunks(_CHUNK) if self._by_content else ():
+                self._work.connection.executemany(names, (split_path(owed.path)[::-1] for owed in chunk))
+            for chunk in self._work.in_chunks(_CHUNK):
+                self._seek(chunk)
+        last = b""
+        query = (
+            "select node from nodes where node > ? and not done and departed is null order by node limit 1"
+        )
+        while row := self._execute(query, (last,)).fetchone():
+            yield self._component(last := row[0])
+
+    def _may_have_links(self) -> bool:
+        if not self._ledger.is_empty() or self._execute("select 1 from nodes limit 1").fetchone():
+            return True
+        shapes = self._work.shapes
+        if not self._by_content or shapes is None:
+            return self._by_content
+        return any(not shapes.isdisjoint(bare_live_names(shape)) for shape in shapes)
+
+    def _offer(self) -> None:
+        for chunk in self._work.in_chunks(_CHUNK, only_unusual=True):
+            offers = []
+            for owed in chunk:
+                entry = self._ledger.entry(owed.path) if owed.known else None
+                if self._needs_a_decision(owed, entry):
+                    self._execute("insert or ignore into nodes (node) values (?)", (owed.path,))
+                if entry and (entry.has_content or entry.copy_of):
+                    stored = self._ledger.stored(entry)
+                    own = {keys.by_copied_stream(entry.stream), *keys.of_family(stored)}
+                    own.update(keys.of_moved(stored) if is_displaced(owed, entry) else ())
+                    offers += [(key, owed.path) for key in own]
+            self._work.connection.executemany("insert or ignore into offers values (?, ?)", offers)
+
+    @staticmethod
+    def _needs_a_decision(owed: Owed, entry: Entry | None) -> bool:
+        if not entry:
+            return owed.suspect or owed.claim != Claim.SELECTED
+        unread = not entry.has_content and owed.claim != Claim.SELECTED
+        return unread or bool(entry.copy_of) or owed.claim == Claim.WITNESS or is_displaced(owed, entry)
+
+    def _seek(self, chunk: list[Owed]) -> None:
+        """Most files meet no key at all, which two queries can say for a whole chunk."""
+        seekers = {owed: self._sought(owed) for owed in chunk}
+        sought = list({key for own in seekers.values() for key in own})
+        offered = self._ledger.known_keys(sought) | set(self._among("key from offers where key", sought))
+        names = list({name for owed in seekers for name in bare_live_names(split_path(owed.path)[1])})
+        offered.update(map(keys.by_name, self._among("name from names where name", names)))
+        for owed, own in seekers.items():
+            if not offered.isdisjoint(own) or (owed.known and not self._has_only_grown(owed)):
+                self._link_file(owed)
+        self._found = {}
+
+    def _among(self, selection: str, values: list[T]) -> Iterator[T]:
+        for at in range(0, len(values), 900):
+            part = values[at : at + 900]
+            rows = self._execute(f"select distinct {selection} in ({','.join('?' * len(part))})", part)
+            yield from (value for (value,) in rows)
+
+    def _has_only_grown(self, owed: Owed) -> bool:
+        """As far as its stamp says. It is checked against its own entry when it is read."""
+        if not owed.known or self._execute("select 1 from nodes where node = ?", (owed.path,)).fetchone():
+            return False
+        entry = self._ledger.entry(owed.path)
+        return bool(entry and entry.has_content)
+
+    def _sought(self, owed: Owed) -> list[int]:
+        stamp, path = Stamp.unpack(owed.stamp), self._ledger.stored_path(owed.path)
+        name = path.rpartition(b"/")[2]
+        lives = bare_live_names(name) if self._by_content else []
+        sought = list(map(keys.by_name, lives))
+        if self._has_only_grown(owed):  # but under a rotated name, a longer file is usually the next one
+            return sought
+        sought += [keys.by_former_path(path), *[keys.by_inode(stamp.inode)] * self._has_inodes]
+        if self._by_content:
+            sought += [keys.by_mtime(stamp.mtime), keys.by_name_and_mtime(uncompressed(name), stamp.mtime)]
+            sought += [keys.by_former_path(path[: -len(name)] + live) for live in lives]
+        return sought
+
+    def _link_file(self, owed: Owed) -> None:
+        path, stamp, stored = owed.path, Stamp.unpack(owed.stamp), self._ledger.stored_path
+        entry = self._ledger.entry(path) if owed.known else None
+        nodes = (
+            self._offering(keys.by_copied_stream(entry.stream), in_ledger=False)
+            if entry and entry.copy_of
+            else []
+        )
+        if owed.claim != Claim.VANISHED:
+            nodes += [entry.copy_of] if entry and entry.copy_of and self._exists(entry.copy_of) else []
+            inode = keys.by_inode(stamp.inode)
+            moved = [node for node in (self._offering(inode) if self._has_inodes else ()) if node != path]
+            nodes += moved + self._offering(keys.by_former_path(stored(path)), only_at=path)
+            if self._by_content:
+                nodes += self._by_names(path)
+                nodes += self._by_mtime(path, stamp) if not is_unknown(owed.stamp) else []
+        self.link((path, node) for node in nodes if node != path)
+
+    def _by_names(self, path: bytes) -> list[bytes]:
+        live, stored = self._live_files(path), self._ledger.stored_path
+        if live:
+            self._execute("insert or ignore into nodes (node) values (?)", (path,))
+            self._execute("update nodes set live = ? where node = ?", (_encode(live), path))
+        prefix, name = split_path(path)
+        nodes = [found.path for found in live if self._exists(found.path)]
+        for plain in ahead_in_a_mirror(path):
+            nodes += filter(self._exists, [plain, *(plain + suffix for suffix in COMPRESSED_SUFFIXES)])
+        # The many job-N.json of a spool folder are no family, unless there is or was a job.json.
+        own = [prefix + found.name for found in live_names(name) if found.kind is not Kind.INFIX]
+        for family in {*own, *(found.path for found in live)}:
+            nodes += self._offering(keys.by_former_path(stored(family)))
+        if (plain := uncompressed(name)) != name:
+            nodes += self._offering(keys.by_former_name(plain), limit=_OFFERS)
+        return nodes
+
+    def _by_mtime(self, path: bytes, stamp: Stamp) -> list[bytes]:
+        named = keys.by_name_and_mtime(uncompressed(split_path(path)[1]), stamp.mtime)
+        return self._offering(named, limit=_OFFERS) or self._offering(
+            keys.by_mtime(stamp.mtime), limit=_OFFERS
+        )
+
+    def _offering(
+        self, key: int, *, limit: int = -1, in_ledger: bool = True, only_at: bytes | None = None
+    ) -> list[bytes]:
+        """The nodes that have this key. With `only_at`, those that were at that path, or are its compressed form."""
+        query = "select path from offers where key = ? limit ?"
+        nodes = [path for (path,) in self._execute(query, (key, limit))] if not only_at else []
+        if in_ledger and key not in self._found:
+            self._found[key] = self._ledger.with_key(key, _BLOCKS)
+        entries = self._found[key] if in_ledger else []
+        entries = [entry for entry in entries if only_at in (None, entry.path, uncompressed(entry.path))]
+        for entry in sorted(entries, key=lambda entry: -entry.since)[: None if limit < 0 else limit]:
+            if entry.state is EntryState.DEPARTED:
+                nodes.append(slot_of(entry))
+                self._execute(
+                    "insert or ignore into nodes (node, departed) values (?, ?)", (nodes[-1], _encode(entry))
+                )
+            elif entry.has_content or entry.copy_of:
+                nodes.append(entry.path)
+        return nodes
+
+    def _exists(self, path: bytes) -> bool:
+        return path in self._work or self._ledger.entry(path) is not None
+
+    def _live_files(self, path: bytes) -> tuple[LiveFile, ...]:
+        """In the file's own folder if there is any there; else the nearest, in any folder."""
+        prefix, name = split_path(path)
+        candidates = live_names(name)
+        own = [
+            LiveFile(prefix + c.name, c.kind, c.token) for c in candidates if self._exists(prefix + c.name)
+        ]
+        if not any(live.token for live in own):
+            own += [
+                LiveFile(folder + live.name, live.kind, live.token)
+                for live in candidates
+                if live.token
+                for folder in self._nearest_folders(prefix, live.name)
+            ]
+        return tuple(own)
+
+    def _folders_with(self, name: bytes) -> list[bytes]:
+        """Where there is, or was, a file of this name. Sorted."""
+        if name not in self._folders:
+            if len(self._folders) > _CHUNK:
+                self._folders = {}
+            folders = {
+                prefix for (prefix,) in self._execute("select prefix from names where name = ?", (name,))
+            }
+            folders.update(self._ledger.folders_with(name))
+            self._folders[name] = sorted(folders)
+        return self._folders[name]
+
+    def _nearest_folders(self, prefix: bytes, name: bytes) -> list[bytes]:
+        folders = self._folders_with(name)
+        at = bisect_left(folders, prefix)
+        if folders[at : at + 1] == [prefix]:  # the log was here, and is between two generations
+            return [prefix]
+        near = folders[max(0, at - _FOLDERS_COMPARED) : at + _FOLDERS_COMPARED]
+        return sorted(near, key=lambda folder: distance(prefix, folder))[:_NEAREST_LOGS]
+
+    def _component(self, start: bytes) -> Group:
+        group, seen, pending = Group([], []), {start}, [start]
+        for node in pending:
+            live, departed = self._execute(
+                "select live, departed from nodes where node = ?", (node,)
+            ).fetchone()
+            self._execute("update nodes set done = 1 where node = ?", (node,))
+            for (other,) in self._execute("select other from edges where node = ?", (node,)):
+                if other not in seen:
+                    seen.add(other)
+                    pending.append(other)
+            if departed:
+                group.entries.append(_decode_entry(departed))
+                continue
+            owed, entry = self._work.get(node), self._ledger.entry(node)
+            group.entries.extend([entry] if entry else [])
+            searched = bool(owed and (owed.suspect or (entry and is_displaced(owed, entry))))
+            if not owed and entry:
+                owed = Owed(entry.time, node, entry.stamp, Claim.WITNESS, True, entry.indexed)
+            if owed:
+                group.members.append(Member(owed, _decode_live(live) if live else (), searched))
+        return group

@@ -1,1 +1,0 @@
-"""The ledger, what it says is owed, and delivering that."""

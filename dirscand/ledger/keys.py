@@ -1,0 +1,74 @@
+"""Short numbers by which entries are found other than by path. They are stored, so they are fixed.
+
+Unrelated things may share a key. That costs a look, as whoever asks checks what comes back.
+"""
+
+from zlib import crc32
+
+from dirscand.identity.names import bare_live_names, uncompressed
+from dirscand.ledger.model import Entry
+from dirscand.storage.base import split_path
+from dirscand.storage.stamps import NANO, Stamp
+
+_HALF = 2**31  # SQLite keeps a signed 32-bit number in four bytes
+
+
+def by_inode(inode: int) -> int:
+    return inode % (2 * _HALF) - _HALF
+
+
+def by_name(name: bytes) -> int:
+    """A file of this name in any folder."""
+    return crc32(name) - _HALF
+
+
+def by_former_path(path: bytes) -> int:
+    """Content that was at this path, is a compressed form of it, or was one of its rotations."""
+    return crc32(path, 1) - _HALF
+
+
+def by_former_name(name: bytes) -> int:
+    return crc32(name, 2) - _HALF
+
+
+def by_mtime(mtime: int) -> int:
+    return crc32(b"%d" % (mtime // 10**6), 3) - _HALF
+
+
+def by_name_and_mtime(name: bytes, mtime: int) -> int:
+    """In whole seconds, which is all that some compressors keep."""
+    return crc32(b"%d/%s" % (mtime // NANO, name), 4) - _HALF
+
+
+def by_copied_stream(stream: int) -> int:
+    return crc32(b"%d" % stream, 5) - _HALF
+
+
+def of_present(entry: Entry) -> list[int]:
+    """Paths are hashed as `entry` has them; the ledger's are relative to the root."""
+    name = entry.path.rpartition(b"/")[2]
+    keys = [by_inode(Stamp.unpack(entry.stamp).inode), by_name(name)]
+    if (plain := uncompressed(entry.path)) != entry.path:
+        keys.append(by_former_path(plain))
+    if entry.target:
+        keys.append(by_former_path(entry.target))
+    if entry.copy_of:
+        keys.append(by_copied_stream(entry.stream))
+    return keys
+
+
+def of_family(entry: Entry) -> set[int]:
+    """What leads from a rotation to content that may have left `entry`'s path."""
+    prefix, name = split_path(entry.path) if b"/" in entry.path else (b"", entry.path)
+    paths = [entry.path, *(prefix + live for live in bare_live_names(name)), entry.origin, entry.target]
+    return {by_former_path(path) for path in paths if path}
+
+
+def of_moved(entry: Entry) -> list[int]:
+    """What leads from anywhere to content that has left `entry`'s path."""
+    name, mtime = uncompressed(entry.path.rpartition(b"/")[2]), Stamp.unpack(entry.stamp).mtime
+    return [by_former_name(name), by_mtime(mtime), by_name_and_mtime(name, mtime)]
+
+
+def of_departed(entry: Entry) -> list[int]:
+    return [*of_present(entry), *of_family(entry), *of_moved(entry)]

@@ -1,0 +1,309 @@
+"""An open ledger. Paths are absolute here, and are stored relative to the root."""
+
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from dirscand.database import transaction
+from dirscand.dating.window import UNDATED
+from dirscand.errors import DirscandError
+from dirscand.ledger import keys, schema
+from dirscand.ledger.blocks import Blocks, Outline, present_slot, slot_of
+from dirscand.ledger.meta import LedgerMeta
+from dirscand.ledger.model import Entry, EntryState, Update, place_of
+from dirscand.state.folder import State
+from dirscand.state.locks import Lock
+from dirscand.storage.base import as_prefix
+
+_NO_ROOT = b"\0"  # as a prefix, it is the start of no path
+
+
+class LedgerBusy(DirscandError):
+    """Another run holds this consumer."""
+
+
+class RejectRow(NamedTuple):
+    path: bytes
+    line: int
+    number: int
+    reason: str
+
+    @property
+    def place(self) -> str:
+        return place_of(self.line, self.number)
+
+
+class Gap(NamedTuple):
+    path: bytes
+    time: float
+
+
+def _with_paths(entry: Entry, change: Callable[[bytes], bytes]) -> Entry:
+    if not (entry.origin or entry.target or entry.copy_of):
+        return replace(entry, path=change(entry.path))
+    origin, target, copy_of = (path and change(path) for path in (entry.origin, entry.target, entry.copy_of))
+    return replace(entry, path=change(entry.path), origin=origin, target=target, copy_of=copy_of)
+
+
+class Ledger:
+    def __init__(self, connection: sqlite3.Connection, lock: Lock | None = None) -> None:
+        self.connection = connection
+        self.meta = LedgerMeta(connection)
+        self._blocks = Blocks(connection)
+        self._execute = connection.execute
+        self._lock = lock
+        self._prefix = self._root_prefix()
+
+    @classmethod
+    def own(cls, state: State, consumer: str) -> "Ledger":
+        """For the one run that may deliver to this consumer."""
+        path = schema.ledger_path(state, consumer)
+        lock = Lock(path.removesuffix(".db") + ".lock")
+        if not lock.acquire(f"process {os.getpid()} on {os.uname().nodename}"):
+            raise LedgerBusy(f"consumer {consumer} is being run by {lock.holder()}", "wait for it to finish")
+        return cls(schema.connect(path), lock)
+
+    @classmethod
+    def peek(cls, state: State, consumer: str) -> "Ledger":
+        """To look, beside any run. A consumer that never ran gets an empty one, which is not kept."""
+        path = schema.ledger_path(state, consumer)
+        return cls(schema.connect(path if os.path.exists(path) else ""))
+
+    @classmethod
+    def all(cls, state: State) -> Iterator["Ledger"]:
+        for name in sorted(os.listdir(state.path("ledger"))):
+            if name.endswith(".db"):
+                ledger = cls(schema.connect(state.path("ledger", name)))
+                try:
+                    if ledger.meta.name:
+                        yield ledger
+                finally:
+                    ledger.close()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Joins a transaction that is already open."""
+        try:
+            with transaction(self.connection):
+                yield
+        except BaseException:
+            self._blocks.drop_cache()
+            raise
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """For reading beside a run, which may split and drop blocks at any time."""
+        self._blocks.drop_cache()
+        with transaction(self.connection, "deferred"):
+            yield
+
+    @contextmanager
+    def beside_a_run(self) -> Iterator[None]:
+        """For a short change by another command. A Python caller may hold the ledger for hours."""
+        self._execute("pragma busy_timeout = 5000")
+        try:
+            with self.writing():
+                yield
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY":
+                raise
+            message = f"a Python program has consumer {self.meta.name} open, and has not committed"
+            raise LedgerBusy(message, "try again when it has") from None
+
+    def begin(self) -> None:
+        """Hold all changes back until `commit`."""
+        if not self.connection.in_transaction:
+            self._execute("begin immediate")
+
+    def commit(self) -> None:
+        self.connection.commit()
+
+    def copy(self, path: str = "") -> "Ledger":
+        """With no `path`, a private copy, on which a run moves no mark."""
+        connection = sqlite3.connect(path, isolation_level=None)
+        self.connection.backup(connection)
+        return Ledger(connection)
+
+    def become_copy_of(self, other: "Ledger") -> None:
+        other.connection.backup(self.connection)
+        self._blocks.drop_cache()
+        self._prefix = self._root_prefix()
+
+    def close(self) -> None:
+        self.connection.close()
+        if self._lock:
+            self._lock.release()
+
+    def _root_prefix(self) -> bytes:
+        return as_prefix(root) if (root := self.meta.root) else _NO_ROOT
+
+    def stored_path(self, path: bytes) -> bytes:
+        return path.removeprefix(self._prefix)
+
+    def stored(self, entry: Entry) -> Entry:
+        """With the paths from which its keys are made."""
+        return _with_paths(entry, self.stored_path)
+
+    def _absolute(self, path: bytes) -> bytes:
+        return path if path.startswith(b"/") else self._prefix + path
+
+    def _loaded(self, entries: Iterable[Entry]) -> Iterator[Entry]:
+        return (_with_paths(entry, self._absolute) for entry in entries)
+
+    def set_root(self, root: bytes) -> None:
+        """Entries go on naming the same absolute paths. Files that have moved along are known by their inodes."""
+        if root == self.meta.root:
+            return
+        with self.writing():
+            self._execute("create temp table former (data blob)")
+            for entries in self._blocks.all():
+                data = msgspec.msgpack.encode(list(self._loaded(entries)))
+                self._execute("insert into former values (?)", (data,))
+            for table in ("blocks", "keys", "states"):
+                self._execute(f"delete from {table}")
+            self._blocks.drop_cache()
+            self.meta.root = root
+            self._prefix = self._root_prefix()
+            for (data,) in self._execute("select data from former"):
+                self.store(msgspec.msgpack.decode(data, type=list[Entry]))
+            self._execute("drop table former")
+
+    def is_empty(self) -> bool:
+        return self._blocks.is_empty()
+
+    def entry(self, path: bytes) -> Entry | None:
+        entry = self._blocks.get(present_slot(self.stored_path(path)))
+        return entry and _with_paths(entry, self._absolute)
+
+    def entries(self) -> Iterator[Entry]:
+        """All of them, departed ones too."""
+        return self._loaded(entry for entries in self._blocks.all() for entry in entries)
+
+    def outlines(self, prefix: bytes, first: bytes, following: bytes | None) -> dict[bytes, Outline]:
+        """By name, for the names from `first` up to `following` in one folder."""
+        stored = self.stored_path(prefix)
+        return {o.path[len(stored) :]: o for o in self._blocks.outlines(stored, first, following)}
+
+    def prefixes(self) -> Iterator[bytes]:
+        return map(self._absolute, self._blocks.folders())
+
+    def entries_in(self, *states: EntryState) -> Iterator[Entry]:
+        return self._loaded(self._blocks.in_states(states))
+
+    def state_counts(self) -> Counter[EntryState]:
+        """Of all but DELIVERED."""
+        return self._blocks.state_counts()
+
+    def known_keys(self, wanted: Sequence[int]) -> set[int]:
+        return self._blocks.known_keys(wanted)
+
+    def with_key(self, key: int, max_blocks: int) -> list[Entry]:
+        """Where more than `max_blocks` blocks have the key, those written last are looked at."""
+        return list(self._loaded(self._blocks.with_key(key, max_blocks)))
+
+    def folders_with(self, name: bytes) -> Iterator[bytes]:
+        """Where a file of this name is, or was."""
+        for path in map(self._absolute, self._blocks.paths_near(keys.by_name(name))):
+            if path.endswith(b"/" + name):
+                yield path[: -len(name)]
+
+    def store(self, entries: Iterable[Entry]) -> None:
+        self.apply(list(map(Update, entries)))
+
+    def note(self, updates: Sequence[Update]) -> None:
+        """Remember a batch before its destination commits it."""
+        self.meta.pending = msgspec.msgpack.encode(updates)
+
+    def pending(self) -> list[Update] | None:
+        packed = self.meta.pending
+        return msgspec.msgpack.decode(packed, type=list[Update]) if packed else None
+
+    def apply(self, updates: Sequence[Update], batch: int | None = None) -> None:
+        """`batch` is the number under which the destination has committed these, if it had a part in them."""
+        with self.writing():
+            if batch is not None:
+                self.meta.batch, self.meta.pending = batch, None
+            batch, changes = self.meta.batch, dict[bytes, Entry | None]()
+            for update in updates:
+                entry = self.stored(update.entry)
+                if update.records or update.completes:
+                    entry = replace(entry, batch=batch)
+                changes[slot_of(entry)] = None if update.forget else entry
+            self._blocks.write(changes)
+            self._apply_rejects(updates)
+            self._apply_gaps(updates)
+            newest = max((update.entry.time for update in updates if update.records), default=UNDATED)
+            if newest > (UNDATED if self.meta.newest is None else self.meta.newest):
+                self.meta.newest = newest
+
+    def _apply_rejects(self, updates: Sequence[Update]) -> None:
+        any_before = self._execute("select 1 from rejects limit 1").fetchone()
+        for update in updates if any_before else [update for update in updates if update.rejects]:
+            entry = update.entry
+            ranges = [(e.stream, e.first, e.end) for e in update.erasures]
+            ranges += [(entry.stream, update.first, update.end)] * (update.end > update.first)
+            self.connection.executemany(
+                "delete from rejects where stream = ? and number >= ? and number < ?", ranges
+            )
+            self.connection.executemany(
+                "insert or replace into rejects values (?, ?, ?, ?, ?, 0)",
+                [(entry.stream, r.number, entry.path, r.line, r.reason) for r in update.rejects],
+            )
+
+    def _apply_gaps(self, updates: Sequence[Update]) -> None:
+        for update in [update for update in updates if update.gap or update.forget]:
+            entry = update.entry
+            if update.gap:
+                self._execute("replace into gaps values (?, ?, ?)", (entry.stream, entry.path, entry.since))
+            elif entry.state is EntryState.DEPARTED:  # its content has turned up after all
+                self._execute("delete from gaps where stream = ?", (entry.stream,))
+
+    def expire(self, departed_before: float) -> None:
+        """Forget content that departed long ago, with its rejects. Gaps stay until they are cleared."""
+        with self.writing():
+            while entries := self._blocks.departed_before(departed_before, 200):
+                self._blocks.write(dict.fromkeys(map(slot_of, entries)))
+                streams = [(entry.stream,) for entry in entries if not entry.copy_of]
+                self.connection.executemany("delete from rejects where stream = ?", streams)
+
+    def gaps(self) -> list[Gap]:
+        return list(map(Gap._make, self._execute("select path, time from gaps order by time, path")))
+
+    def reject_count(self) -> int:
+        return int(self._execute("select count(*) from rejects").fetchone()[0])
+
+    def rejects(self) -> Iterator[RejectRow]:
+        query = "select path, line, number, reason from rejects order by path, stream, number"
+        return map(RejectRow._make, self._execute(query))
+
+    def clear_rejects(self) -> tuple[int, int]:
+        """Returns how many rejects and gaps there were."""
+        with self.beside_a_run():
+            return self._execute("delete from rejects").rowcount, self._execute("delete from gaps").rowcount
+
+    def request_retry(self) -> None:
+        """Safe beside a run, which acts on it when it next plans."""
+        with self.beside_a_run():
+            self._execute("update rejects set retry = 1")
+            self.meta.retry = 1
+
+    def retries(self) -> dict[int, set[int]]:
+        """For each stream, the numbers of the rejects to read again."""
+        wanted: dict[int, set[int]] = {}
+        for stream, number in self._execute("select stream, number from rejects where retry"):
+            wanted.setdefault(stream, set()).add(number)
+        return wanted
+
+    def revise(self, change: Callable[[Entry], Entry | None]) -> None:
+        """Put what `change` returns in each entry's place; None removes it. It must be safe to repeat."""
+        with self.writing():
+            for entries in self._blocks.all():
+                revised = [(entry, change(entry)) for entry in self._loaded(entries)]
+                changes = [(self.stored(old), new and self.stored(new)) for old, new in revised if new != old]
+                self._blocks.write({slot_of(old): new for old, new in changes})

@@ -1,0 +1,60 @@
+"""The ledger's tables, and which file a consumer's ledger is in."""
+
+import hashlib
+import re
+import sqlite3
+from typing import TYPE_CHECKING
+
+from dirscand import database
+from dirscand.database import Meta
+from dirscand.errors import DirscandError
+from dirscand.state.folder import State
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
+
+_PAGE_SIZE = 4096  # a follower rewrites a few pages for each line, and each table takes at least one
+
+
+def first_format(db: "Database") -> None:
+    """Only what is left of it: `upgrade` knows its tables `entries` and `streams`."""
+    Meta.create(db)
+    db.table("rejects").create(
+        {"stream": int, "number": int, "path": bytes, "line": int, "reason": str, "retry": int},
+        pk=("stream", "number"),
+    )
+
+
+def in_blocks(db: "Database") -> None:
+    db.table("blocks").create({"id": int, "first": bytes, "data": bytes}, pk="id").create_index(["first"])
+    db.execute("create table keys (key integer, block integer, primary key (key, block)) without rowid")
+    db.execute(
+        "create table states (state integer, block integer, files integer, primary key (state, block))"
+        " without rowid"
+    )
+    db.execute("create index states_by_block on states (block)")
+    db.table("gaps").create({"stream": int, "path": bytes, "time": float}, pk="stream")
+    if db.table("entries").exists():
+        from dirscand.ledger.upgrade import from_first_format
+
+        from_first_format(db.conn)
+
+
+MIGRATIONS = (first_format, in_blocks)
+
+
+def ledger_path(state: State, consumer: str) -> str:
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", consumer)[:60]
+    digest = hashlib.sha256(consumer.encode(errors="surrogateescape")).hexdigest()[:8]
+    return state.path("ledger", f"{readable}.{digest}.db")
+
+
+def connect(path: str) -> sqlite3.Connection:
+    try:
+        return database.connect(path, MIGRATIONS, "full", _PAGE_SIZE)
+    except sqlite3.DatabaseError as error:
+        if database.is_damage(error):
+            raise DirscandError(
+                f"the ledger {path} is damaged", "put a copy from `marks backup` in its place"
+            ) from None
+        raise

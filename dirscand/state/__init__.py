@@ -1,0 +1,1 @@
+"""The state folder, its locks, and a fresh index in it."""

@@ -1,0 +1,40 @@
+"""Mounting over a directory, or renaming one above the root, raises no event. This notices both."""
+
+from dirscand.storage import mounts
+from dirscand.storage.base import Storage
+from dirscand.storage.stamps import DirectoryStamp
+
+
+class Surroundings:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._table = open(mounts.MOUNT_TABLE, "rb")  # noqa: SIM115
+        self._mounts = set(mounts.parse(self._table.read()))
+        self._root = self._root_identity()
+
+    def fileno(self) -> int:
+        """Polls as urgent when the mounts change."""
+        return self._table.fileno()
+
+    def _root_identity(self) -> tuple[int, int] | None:
+        try:
+            return DirectoryStamp.unpack(self._storage.directory_stamp(self._storage.root))[:2]
+        except OSError:
+            return None
+
+    def changed_places(self) -> list[bytes]:
+        """Paths that may lead to another directory than at the last call."""
+        self._table.seek(0)
+        before, self._mounts = self._mounts, set(mounts.parse(self._table.read()))
+        places = [mount.point for mount in before ^ self._mounts][:900]
+        if places:
+            mounts.forget()
+        if (
+            places or self._root is None or not self._storage.is_network(self._root[0])
+        ):  # else a stat may hang
+            root, self._root = self._root, self._root_identity()
+            places += [self._storage.root] * (root != self._root)
+        return places
+
+    def close(self) -> None:
+        self._table.close()

@@ -3,8 +3,9 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from dirscand.errors import DirscandError
@@ -15,13 +16,17 @@ from dirscand.storage.mounts import is_network
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
+_ROWS_AT_ONCE = 32
 Migration = Callable[["Database"], None]
 
 
 def connect(
-    path: str, migrations: Sequence[Migration], synchronous: str, page_size: int
+    path: str, migrations: Sequence[Migration], synchronous: str, layout: Sequence[str]
 ) -> sqlite3.Connection:
-    """The format version is the number of migrations. An empty `path` is a private scratch file."""
+    """The format version is the number of migrations.
+
+    An empty `path` is a private scratch file. `layout` are the pragmas that shape a new file.
+    """
     if path and not os.path.exists(path):
         with _setup_lock(path):
             if not os.path.exists(path):  # closing a descriptor would drop SQLite's own locks on it
@@ -38,7 +43,7 @@ def connect(
         connection.execute("pragma journal_size_limit = 16000000")
         if version < len(migrations):
             with _setup_lock(path):
-                _migrate(connection, path, migrations, page_size)
+                _migrate(connection, path, migrations, layout)
             if version:  # give back the room of the old format
                 with suppress(sqlite3.OperationalError):
                     connection.execute("vacuum")
@@ -64,11 +69,14 @@ def _setup_lock(path: str) -> Iterator[None]:
         lock.release()
 
 
-def _migrate(connection: sqlite3.Connection, path: str, steps: Sequence[Migration], page_size: int) -> None:
+def _migrate(
+    connection: sqlite3.Connection, path: str, steps: Sequence[Migration], layout: Sequence[str]
+) -> None:
     # Imported here: it takes longer to load than a query takes to answer.
     from sqlite_utils import Database, Migrations
 
-    connection.execute(f"pragma page_size = {page_size}")
+    for pragma in layout:
+        connection.execute(f"pragma {pragma}")
     if path:
         connection.execute(f"pragma journal_mode = {journal_mode(path)}")
     migrations = Migrations("dirscand")
@@ -92,6 +100,19 @@ def transaction(connection: sqlite3.Connection, mode: str = "immediate") -> Iter
     except BaseException:
         connection.rollback()
         raise
+
+
+def insert_rows(connection: sqlite3.Connection, head: str, width: int, rows: Iterable[Sequence[Any]]) -> None:
+    """Many rows in one statement go in twice as fast as one at a time."""
+    values, row = list(chain.from_iterable(rows)), f"({','.join('?' * width)})"
+    step = _ROWS_AT_ONCE * width
+    whole = len(values) - len(values) % step
+    many = f"{head} values {','.join([row] * _ROWS_AT_ONCE)}"
+    if whole:
+        connection.executemany(many, (values[at : at + step] for at in range(0, whole, step)))
+    connection.executemany(
+        f"{head} values {row}", (values[at : at + width] for at in range(whole, len(values), width))
+    )
 
 
 def is_damage(error: BaseException) -> bool:

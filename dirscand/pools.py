@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -87,6 +88,8 @@ class Pool:
                 from multiprocessing import get_context
 
                 self.kind, self.width = "processes", width
+                # The threads that feed the workers get the interpreter only this often while we commit.
+                sys.setswitchinterval(min(sys.getswitchinterval(), 0.0005))
                 self._executor = ProcessPoolExecutor(width, get_context("fork"), _start_worker)
                 # Results come through one pipe, which at its usual 64 KiB costs as much as parsing them.
                 with suppress(OSError, AttributeError):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.servers import SERVERS
-from tests.support import PROJECT, Site, build_slowfs
+from tests.support import PROJECT, Site, WithoutGenerations, build_slowfs
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -21,6 +21,14 @@ def site(tmp_path):
     site = Site(tmp_path)
     yield site
     site.close()
+
+
+@pytest.fixture(params=["fresh", "aged", "aged, no generations"])
+def any_age(request, site):
+    """In production most files are old enough for their stamps to be trusted. A test's are not."""
+    site.clock.ahead = 10 * ("aged" in request.param)
+    if "no generations" in request.param:
+        site.storage = WithoutGenerations
 
 
 @pytest.fixture(scope="session")

@@ -13,19 +13,22 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import threading
 from collections import Counter
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from dirscand.deliver.follow import Follower
-from dirscand.deliver.run import open_target
 from dirscand.ledger import requests
 from dirscand.ledger.backlog import Backlog, Scope
 from tests.support import Site, WithoutGenerations
 
 # The name of a rotation, from its count or date. "old/" is a folder under the root, "../away/" one outside.
-COUNTED = ["{stem}.log.{n}", "{stem}.{n}.log", "old/{stem}.log.{n}", "{stem}.log.{n}.old", "../away/{stem}.log.{n}"]
+COUNTED = [
+    "{stem}.log.{n}",
+    "{stem}.{n}.log",
+    "old/{stem}.log.{n}",
+    "{stem}.log.{n}.old",
+    "../away/{stem}.log.{n}",
+]
 DATED = [
     "{stem}.log-202701{n:02}",
     "{stem}_202701{n:02}.log",
@@ -47,6 +50,9 @@ class Log:
         self.counted = rng.random() < 0.6
         schemes = COUNTED[: -1 if folder or history.mirror else None] if self.counted else DATED
         self.scheme = rng.choice(schemes)
+        self.infix = "{stem}.log" not in self.scheme or self.scheme.endswith(".log")
+        # Such a name, unselected or outside the root, is known for a rotation only while there is that log.
+        self.needs_its_log = self.infix or self.scheme.startswith("../")
         self.by_copy = rng.random() < 0.4
         self.compress = rng.choice(["never", "at once", "later"])
         self.keeps_mtime = rng.random() < 0.6
@@ -68,7 +74,9 @@ class Log:
         if path is None and self.steps and self.by_copy:
             return
         self.finish_line()
-        self.history.append(path or self.live, "".join(self.history.line() for _ in range(self.rng.randint(1, 4))))
+        self.history.append(
+            path or self.live, "".join(self.history.line() for _ in range(self.rng.randint(1, 4)))
+        )
 
     def write_half_a_line(self):
         if not self.steps:
@@ -85,6 +93,11 @@ class Log:
     def rotate_a_step(self):
         if not self.steps and self.live.exists() and self.rotations < 25:
             self.finish_line()
+            if self.by_copy and self.infix and not self.rotations:
+                # Until app.log is seen to grow, an equal app.1.log that stays beside it is another file.
+                for _ in range(2):
+                    self.write()
+                    self.history.catch_up()
             self.steps = self.rotation()
         if self.steps and next(self.steps, "done") == "done":
             self.steps = None
@@ -116,11 +129,14 @@ class Log:
             os.truncate(self.live, 0)
         else:
             self.live.rename(new)
+            if self.needs_its_log:
+                self.history.unfinished.add(self.live)
             yield
             if self.rng.random() < 0.3:  # its writer has not reopened the log yet
                 self.write(new)
-            if self.rng.random() < 0.8:
+            if self.needs_its_log or self.rng.random() < 0.8:
                 self.live.touch()
+                self.history.unfinished.discard(self.live)
         yield
         if self.compress == "at once":
             yield from self.gzip(new)
@@ -172,13 +188,17 @@ class History:
         if rng.random() < 0.4:
             site.storage = WithoutGenerations
         # A long `settle` costs nothing, as the site's clock does not really sleep.
-        self.options = {"handler": "jsonfile", "rotated_to": str(site.folder / "away"), "settle": rng.choice([0, 5])}
+        self.options = {
+            "handler": "jsonfile",
+            "rotated_to": str(site.folder / "away"),
+            "settle": rng.choice([0, 5]),
+        }
         self.options |= rng.choice([{}, {"file_pattern": r"^(app|web-1|drop\w+)\.log$"}])
         self.padding = "x" * rng.choice([0, 0, 30, 700])
         self.numbers = itertools.count(1)
         self.expected = Counter()
         self.partial = {}  # for each file, the start of its unfinished line
-        self.unfinished = set()  # copies that are being made
+        self.unfinished = set()  # copies that are being made, and logs that are about to be
         self.drops = []
         self.logs = [Log(self, folder, stem) for folder, stem in (("", "app"), ("", "web-1"), ("sub", "app"))]
         self.logs = rng.sample(self.logs, rng.randint(1, 3))
@@ -196,12 +216,14 @@ class History:
 
     def drop(self):
         """A finished file, perhaps with the very content of an earlier one, or with that and more."""
-        text = self.rng.choice([self.line(), *(text for _, text in self.drops[-3:])]) + self.rng.choice(["", self.line()])
+        text = self.rng.choice([self.line(), *(text for _, text in self.drops[-3:])]) + self.rng.choice(
+            ["", self.line()]
+        )
         number = next(self.numbers)
         path = self.source / "drop" / f"drop{number}.log"
         path.parent.mkdir(exist_ok=True)
         self.append(path, text)
-        os.utime(path, (number * 1000 + 10**9,) * 2)  # files that share their mtime and content are one
+        os.utime(path, (number * 1000 + 10**9 + 0.5,) * 2)  # files that share their mtime and content are one
         self.drops.append((path, text))
 
     def archive_drops(self):
@@ -261,12 +283,8 @@ class History:
             site.load(source=self.options)
         else:
             if not self.follower:
-                self.run = self.resources.enter_context(site.consumer_run(source=self.options))
-                target = self.resources.enter_context(closing(open_target(self.run)))
-                self.follower = self.resources.enter_context(closing(Follower(self.run, target, threading.Event())))
-            window = self.run.consumer.source.window()
-            self.run.fresh.update(window, changes=True)
-            self.follower.catch_up(window)
+                self.follower = self.resources.enter_context(site.follower(source=self.options))
+            self.follower()
         self.check(complete=not self.follows)
 
     def catch_up(self):
@@ -284,7 +302,14 @@ class History:
 
     def play(self, steps):
         self.catch_up()
-        on_logs = {"write": 10, "write_half_a_line": 2, "rotate_a_step": 14, "rotate": 4, "replace_by_a_copy": 1, "touch": 1}
+        on_logs = {
+            "write": 10,
+            "write_half_a_line": 2,
+            "rotate_a_step": 14,
+            "rotate": 4,
+            "replace_by_a_copy": 1,
+            "touch": 1,
+        }
         others = {"ingest": 11, "drop": 3, "archive_drops": 1, "delete_drops": 0.7, "lose_the_index": 0.4}
         weights = on_logs | others | {"restart": 0.5, "replay": 0.4, "reset": 0.4, "skip": 0.3}
         for name in self.rng.choices(list(weights), list(weights.values()), k=steps):
@@ -308,7 +333,9 @@ def play(seed, steps=40):
         except Exception as error:
             logs = [(log.scheme, log.by_copy, log.compress) for log in history.logs]
             traits = {"mirror": history.mirror, "follows": history.follows, "aged": history.aged}
-            error.add_note(f"{traits} {history.options} {history.site.storage.__name__} {logs}\n{history.done}")
+            error.add_note(
+                f"{traits} {history.options} {history.site.storage.__name__} {logs}\n{history.done}"
+            )
             raise
         finally:
             history.resources.close()

@@ -1,5 +1,6 @@
 """A tree, a state folder and the installed command, for tests and benchmarks."""
 
+import gzip
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
@@ -16,8 +18,10 @@ from pathlib import Path
 from dirscand import DirectoryScanner
 from dirscand.clock import Clock
 from dirscand.config.configuration import Configuration
-from dirscand.deliver.run import ConsumerRun
+from dirscand.deliver.follow import Follower
+from dirscand.deliver.run import ConsumerRun, open_target
 from dirscand.state.fresh import FreshIndex
+from dirscand.storage.base import Abilities
 from dirscand.storage.inodes import Generations
 from dirscand.storage.mounted import Mounted
 
@@ -35,6 +39,17 @@ def lines(*ids):
 
 def ids(records):
     return sorted(record["id"] for record in records)
+
+
+def compress(path, to=None, keep_mtime=True):
+    """As gzip does."""
+    packed = to or path.with_name(path.name + ".gz")
+    packed.parent.mkdir(exist_ok=True)
+    packed.write_bytes(gzip.compress(path.read_bytes()))
+    if keep_mtime:
+        shutil.copystat(path, packed)
+    path.unlink()
+    return packed
 
 
 def eventually(condition, seconds=60):
@@ -63,6 +78,12 @@ class ShiftedClock(Clock):
 
     def sleep(self, seconds):
         self.ahead += seconds
+
+
+class WithoutInodes(Mounted):
+    """As an object store: files are never half written, and nothing links one name to another."""
+
+    can = Abilities(appends=False, renames=False, directory_stamps=False)
 
 
 class WithoutGenerations(Mounted):
@@ -174,6 +195,24 @@ class Site:
             window = run.consumer.source.window()
             run.fresh.update(window, changes=True)
             return run.once(window, replay=replay)
+
+    @contextmanager
+    def follower(self, **options):
+        """Gives a function that lets a follower see all changes, and returns its figures."""
+        with (
+            self.consumer_run(**options) as run,
+            closing(open_target(run)) as target,
+            closing(Follower(run, target, threading.Event())) as follower,
+        ):
+
+            def catch_up():
+                self.clock.ahead += 0.5
+                window = run.consumer.source.window()
+                run.fresh.update(window, changes=True)
+                follower.catch_up(window)
+                return follower.stats
+
+            yield catch_up
 
     def sql(self, query, database="out.db"):
         with closing(sqlite3.connect(self.folder / database, timeout=60)) as connection, connection:

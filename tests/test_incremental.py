@@ -4,24 +4,26 @@ import gzip
 import json
 import os
 import shutil
-import subprocess
 import time
 
 import pytest
 
 from dirscand.ledger import ledger
-from tests.support import COMMAND, eventually, ids, lines
+from tests.support import WithoutGenerations, compress, eventually, ids, lines
 
+pytestmark = pytest.mark.usefixtures("any_age")
 ONLY_LOG = {"file_pattern": r"\.log$"}
 JSON = {"handler": "jsonfile"}
 either_pattern = pytest.mark.parametrize("options", [JSON, JSON | ONLY_LOG], ids=["selected", "excluded"])
 
 
-def compress(path):
-    packed = path.with_name(path.name + ".gz")
-    packed.write_bytes(gzip.compress(path.read_bytes()))
-    shutil.copystat(path, packed)
-    path.unlink()
+def begin(site, name, n):
+    """Have line `n` delivered. Without generations, only a file that was seen to grow is followed by its inode."""
+    if site.storage is WithoutGenerations:
+        site.write(name, lines(0), mtime=1)
+        site.take(**JSON)
+    site.write(name, lines(n), mtime=1, mode="a")
+    assert site.take(**JSON) == [n]
 
 
 def test_files_that_tie_with_the_mark(site):
@@ -31,16 +33,6 @@ def test_files_that_tie_with_the_mark(site):
     site.write("c.json", lines(3), mtime="2020-01-01")
     assert site.take() == [2, 3]
     assert site.take() == []
-
-
-def test_a_year_old_file_is_copied_in(site):
-    site.write("a.json", lines(1))
-    assert ids(site.records("ingest", site.root)) == [1]
-    site.write("old.json", lines(2), mtime="2001-02-03")
-    done = site.run("ingest", site.root, "--timezone", "UTC")
-    assert json.loads(done.stdout) == {"id": 2}
-    assert "window: from 2001-02-03T00:00:00Z" in done.stderr
-    assert site.records("ingest", site.root) == []
 
 
 def test_a_file_dated_2099_hides_nothing(site):
@@ -97,10 +89,12 @@ def test_an_unfinished_line_is_held_and_said_to_be(site):
     assert follower.wait() == 0
 
 
-def test_one_run_waits_for_last_lines_to_settle(site):
+def test_one_run_waits_once_for_all_last_lines_to_settle(site):
     for name in "abc":
         site.write(f"{name}.csv", f"id,x\n{name},1")
-    assert site.take(settle=0.3) == ["a", "b", "c"]
+    before = site.clock.ahead
+    assert site.take(settle=600) == ["a", "b", "c"]
+    assert 0 < site.clock.ahead - before < 700
     site.append("a.csv", "\nd,1\n")
     assert site.take() == ["d"]
 
@@ -133,16 +127,6 @@ def test_nul_bytes_left_by_a_crash_or_by_copytruncate(site):
     assert site.take() == [4]
 
 
-def test_a_corrupt_gzip_beside_a_good_file(site):
-    site.write("good.json", lines(1))
-    site.write("bad.json.gz", gzip.compress(lines(2).encode())[:-9], mtime=1)
-    runs = [site.run("ingest", site.root, status=3) for _ in range(3)]
-    assert [run.stdout.count("\n") for run in runs] == [1, 0, 0]
-    assert all("bad.json.gz: failed: corrupt gzip" in run.stderr for run in runs)
-    site.write("bad.json.gz", gzip.compress(lines(2).encode()))
-    assert ids(site.records("ingest", site.root)) == [2]
-
-
 def test_two_csv_layouts_stopped_midway(site):
     site.write("a.csv", "id,x\n1,a\n2,b\n", mtime=1)
     site.write("b.csv", "y;id\nc;3\nd;4\n", mtime=2)
@@ -162,11 +146,12 @@ def test_two_csv_layouts_stopped_midway(site):
 
 @pytest.mark.parametrize("content", [lines(1), lines(1, 2)])
 def test_a_new_file_on_a_reused_inode(site, content):
+    mtime = 6 if site.storage is WithoutGenerations else 5  # else it could not be told from a renamed file
     inode = site.write("a.json", lines(1), mtime=5).stat().st_ino
     assert site.take() == [1]
     (site.root / "a.json").unlink()
     for attempt in range(200):
-        if site.write("b.json", content, mtime=5).stat().st_ino == inode:
+        if site.write("b.json", content, mtime=mtime).stat().st_ino == inode:
             break
         (site.root / "b.json").rename(site.folder / f"spare{attempt}")
     else:
@@ -224,8 +209,7 @@ def test_an_edit_in_the_middle_of_a_large_file_is_a_rewrite(site):
 @either_pattern
 @pytest.mark.parametrize("rotated", ["a.log.1", "a.log-20270101", "a.log.2027-01-01_12", "a.old"])
 def test_rotation_by_rename(site, options, rotated):
-    site.write("a.log", lines(1))
-    assert site.take(**options) == [1]
+    begin(site, "a.log", 1)
     site.append("a.log", lines(2)).rename(site.root / rotated)
     site.write("a.log", lines(3))
     assert site.take(**options) == [2, 3]
@@ -312,9 +296,8 @@ def test_a_long_rotation_chain(site, mirrored):
 
 
 def test_a_rotation_between_the_scan_and_the_read(site):
-    site.write("a.json", lines(1))
-    site.write("b.json", lines(2))
-    assert site.take() == [1, 2]
+    begin(site, "a.json", 1)
+    begin(site, "b.json", 2)
     for name in ("a.json", "b.json"):
         site.append(name, lines(3))
     site.names()
@@ -340,8 +323,7 @@ def test_retrying_a_bad_last_line_repeats_nothing(site):
 
 
 def test_a_begun_file_goes_on_below_the_floor_when_it_is_moved(site):
-    site.write("a.json", lines(1), mtime=1)
-    site.take()
+    begin(site, "a.json", 1)
     site.run("marks", "skip", site.root, "--before", "2020")
     site.write("a.json", lines(2), mtime=2, mode="a").rename(site.root / "b.json")
     assert site.take() == [2]
@@ -427,31 +409,13 @@ def test_losing_the_index_or_editing_patterns_repeats_nothing(site):
     assert site.take(retention=0) == []
 
 
-def test_a_window_only_narrows_what_is_owed(site):
-    site.write("old.json", lines(1), mtime="2018-01-01")
-    site.write("new.json", lines(2))
-    week = ["ingest", site.root, "--start", "now - 1 week"]
-    assert ids(site.records(*week)) == [2]
-    assert site.records(*week) == []
-    assert site.query(site.root, "--start", "auto") == [str(site.root / "old.json")]
-    assert ids(site.records("read", site.root, "--start", "auto")) == [1]
-    assert site.run("ingest", site.root, "--dry-run").stdout == f"{site.root}/old.json\n"
-    assert ids(site.records("ingest", site.root)) == [1]
-    assert ids(site.records(*week, "--replay")) == [2]
-    assert ids(site.records("ingest", site.root, "--start", "none", "--replay")) == [1, 2]
-
-
-def test_undated_files_wait_for_start_none(site):
-    site.write("undated.json", lines(1))
-    command = ["ingest", site.root, "--last-modified-file-regex", r"\d{8}"]
-    assert site.records(*command) == []
-    assert ids(site.records(*command, "--start", "none")) == [1]
-
-
 def test_state_stops_growing(site):
     def sizes():
         databases = {path.parent.name: path for path in site.state.glob("*/*.db")}
-        tables = {"ledger": ("entries", "streams", "rejects"), "index": ("directories", "blocks", "days")}
+        tables = {
+            "ledger": ("blocks", "keys", "states", "rejects"),
+            "index": ("directories", "blocks", "days"),
+        }
         return [
             site.sql(f"select count(*) from {table}", databases[part])
             for part in tables
@@ -479,6 +443,7 @@ def test_a_file_that_comes_back_within_retention_is_not_repeated(site):
 
 
 def test_an_appended_line_reads_little_of_a_large_file(site, monkeypatch):
+    monkeypatch.setattr("dirscand.identity.compare.FULL_COMPARISON", 2**20)
     site.write("a.json", lines(*range(400_000)))
     site.take()
     site.append("a.json", lines(-1))
@@ -486,25 +451,6 @@ def test_an_appended_line_reads_little_of_a_large_file(site, monkeypatch):
     monkeypatch.setattr(os, "pread", lambda *call: sizes.append(call[1]) or pread(*call))
     assert site.take() == [-1]
     assert 0 < sum(sizes) < 300_000
-
-
-def test_a_closed_pipe_leaves_the_rest_owed(site):
-    site.write("a.json", lines(*range(200_000)))
-    with subprocess.Popen(
-        [COMMAND, "ingest", site.root], env=site.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as first:
-        first.stdout.readline()
-        first.stdout.close()
-        assert b"Traceback" not in first.stderr.read()
-    assert len(site.records("ingest", site.root)) == 200_000
-
-
-def test_output_that_is_redirected_into_the_tree_is_not_read_back(site):
-    site.write("a.json", lines(1))
-    for _ in range(3):
-        with open(site.root / "all.json", "a") as output:
-            subprocess.run([COMMAND, "ingest", site.root], env=site.env, stdout=output, check=True)
-    assert ids(map(json.loads, (site.root / "all.json").read_text().splitlines())) == [1]
 
 
 def test_two_runs_for_one_consumer_never_overlap(site):

@@ -20,20 +20,33 @@ from dirscand.config.handlers import HANDLER_CHECKS
 from dirscand.config.source import SOURCE_CHECKS
 from tests.support import COMMAND, PROJECT, lines
 
+# Each imports only from those before it. Names and the state folder are needed by nearly everything.
 LAYERS = [
-    "dating",
-    "config",
-    "database",
-    "index",
-    "crawl",
-    "watch",
-    "readers",
-    "sinks",
-    "ingest",
-    "report",
-    "daemon",
+    *(
+        "storage",
+        "state.folder",
+        "state.locks",
+        "dating",
+        "identity.names",
+        "config",
+        "database",
+        "index",
+        "crawl",
+    ),
+    *(
+        "watch",
+        "state",
+        "readers",
+        "ledger",
+        "sinks",
+        "identity",
+        "deliver",
+        "report",
+        "daemon",
+        "scanner",
+        "cli",
+    ),
 ]
-LAYERS += ["scanner", "cli"]
 
 
 def page(name):
@@ -148,12 +161,26 @@ def test_the_sample_configuration_is_valid_with_all_its_lines(site):
     assert "consumer archive" in site.run("check").stdout
 
 
+def layer_of(module):
+    """Modules that are in no layer, such as `errors`, come before all."""
+    named = [layer for layer in LAYERS if f"{module}.".startswith(f"dirscand.{layer}.")]
+    return LAYERS.index(max(named, key=len)) if named else -1
+
+
 def test_imports_point_one_way():
-    for path in (PROJECT / "dirscand").rglob("*.py"):
-        own = path.relative_to(PROJECT / "dirscand").parts[0].removesuffix(".py")
-        if not own.startswith("__"):
-            nodes = [
-                node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)
-            ]
-            used = {node.module.split(".")[1] for node in nodes if node.module.startswith("dirscand.")}
-            assert not used & set(LAYERS[LAYERS.index(own) + 1 if own in LAYERS else 0 :]), path
+    for path in (PROJECT / "dirscand").rglob("[!_]*.py"):
+        own = layer_of(".".join(path.relative_to(PROJECT).with_suffix("").parts))
+        nodes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        assert [node.module for node in nodes if layer_of(node.module) > own] == [], path
+
+
+def test_only_storage_touches_a_sources_files():
+    calls = re.compile(
+        r"\bos\.(l?stat|scandir|listdir|open|pread|readlink)\(|(?<![.\w])open\(|stamp\w*\[-?\d*:"
+    )
+    for package in ("crawl", "identity", "deliver", "ledger"):
+        for path in (PROJECT / "dirscand" / package).glob("*.py"):
+            lines_that_do = [line for line in path.read_text().splitlines() if calls.search(line)]
+            assert [
+                line for line in lines_that_do if "state.path" not in line and ".stamp[:2]" not in line
+            ] == [], path

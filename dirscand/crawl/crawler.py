@@ -112,6 +112,11 @@ class Crawler:
         limit = 64 if self._pool.kind == "threads" or self._network else 900
         return min(limit, max(1, (self._source.max_ops_per_second or 10**6) // 10))
 
+    @property
+    def _stat_limit(self) -> int:
+        """Up to so many files, a directory's listing and its stats are one task. That saves naming each twice."""
+        return self.chunk * 5 if self.chunk == _MAX_JOB else self.chunk
+
     def run(self, work: Pass, on_progress: Callable[[int], None]) -> None:
         """Do one pass to its end. What is committed on the way survives an interruption."""
         committed = time.monotonic()
@@ -216,7 +221,13 @@ class Crawler:
         work.in_flight += 1
         seconds = {"inline": 0.01, "cluster": 1.0}.get(self._pool.kind, 0.05)
         task = self._pool.submit(
-            scan_directories, storage, self._source.selection, self._outputs, requests, self.chunk, seconds
+            scan_directories,
+            storage,
+            self._source.selection,
+            self._outputs,
+            requests,
+            self._stat_limit,
+            seconds,
         )
 
         def on_done(done: Task[ScanResult]) -> None:  # naming `task` here would keep its result in a cycle

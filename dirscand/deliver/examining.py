@@ -18,8 +18,8 @@ def examine_files(jobs: Iterable[ReadJob], terms: Terms) -> Iterator[Parcel]:
     An update that has a record stands for a file to hand over.
     """
     ids = stream_ids()
-    for owed, known, _ in jobs:
-        now = terms.clock.now()
+    for job in jobs:
+        owed, known, now = job.owed, job.entry, terms.clock.now()
         before = known or Entry(owed.path, owed.stamp, EntryState.PARTIAL, next(ids), owed.time)
         try:
             stat = terms.storage.stat(owed.path)
@@ -55,5 +55,5 @@ def examine_files(jobs: Iterable[ReadJob], terms: Terms) -> Iterator[Parcel]:
         else:
             note = "it may still be being written"
             held = replace(entry, state=EntryState.HELD, position=START, note=note, since=ages.since)
-            again = SecondLook(owed._replace(stamp=stat.stamp, known=True), terms.settle - ages.quiet)
+            again = SecondLook(replace(owed, stamp=stat.stamp, known=True), terms.settle - ages.quiet)
             yield Parcel(None, [Update(held)] * (held != before), [again])

@@ -11,6 +11,7 @@ from dirscand.dating.window import DAY
 from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook
 from dirscand.deliver.reading import in_parcels
 from dirscand.deliver.resuming import FileRead, Step
+from dirscand.identity.names import live_names
 from dirscand.identity.terms import Terms
 from dirscand.ledger import keys
 from dirscand.ledger.ledger import Ledger
@@ -18,7 +19,7 @@ from dirscand.ledger.model import Entry, EntryState, Reason, Update
 from dirscand.ledger.worklist import Owed
 from dirscand.readers.reader import reader_for
 from dirscand.sinks.base import as_json_lines
-from dirscand.storage.base import FileStat, OpenFile
+from dirscand.storage.base import FileStat, OpenFile, split_path
 from dirscand.storage.stamps import Stamp, same_inode
 
 MAX_KEPT = 256
@@ -67,6 +68,8 @@ class KeptFiles:
     def _may_grow(self, entry: Entry, now: float) -> bool:
         if entry.copy_of or entry.position.by_count or entry.state >= EntryState.FAILED:
             return False
+        if not entry.has_content and live_names(split_path(entry.path)[1]):
+            return False  # an empty app.log.1 is about to become a copy
         quiet = self._terms.ages(FileStat(entry.stamp, entry.device, None), None, now).quiet
         return quiet < (DAY if entry.grown else _YOUNG)
 

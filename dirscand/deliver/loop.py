@@ -83,7 +83,7 @@ class Delivery:
             yield from self._take(outcome.parcel)
         yield from self._target.flush(self._stats)
 
-        jobs = map(self._job, work.oldest_first())
+        jobs = (self._job(owed) if owed.known else ReadJob(owed) for owed in work.oldest_first())
         for parcel in (
             examine_files(jobs, self._terms) if self._target.whole_files else self._pipeline.read(jobs)
         ):
@@ -91,7 +91,7 @@ class Delivery:
         yield from self._target.flush(self._stats)
 
     def _job(self, owed: Owed) -> ReadJob:
-        if not (owed.known and (entry := self._ledger.entry(owed.path))):
+        if not (entry := self._ledger.entry(owed.path)):
             return ReadJob(owed)
         return ReadJob(
             owed, entry, frozenset(self._retries.pop(entry.stream, ()) if not entry.copy_of else ())
@@ -128,7 +128,12 @@ class Delivery:
             elif owed.claim < Claim.WITNESS:
                 yield Update(
                     Entry(
-                        owed.path, owed.stamp, EntryState.PARTIAL, next(ids), owed.time, indexed=bool(owed.in_index)
+                        owed.path,
+                        owed.stamp,
+                        EntryState.PARTIAL,
+                        next(ids),
+                        owed.time,
+                        indexed=bool(owed.in_index),
                     )
                 )
         self._again.close()

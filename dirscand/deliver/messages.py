@@ -31,12 +31,23 @@ class ReadOptions(NamedTuple):
     on_rewrite: OnRewrite = OnRewrite.KEEP
 
 
-class ReadJob(NamedTuple):
+class ReadJob(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A file that is new, or that goes on from `entry`."""
 
     owed: Owed
     entry: Entry | None = None
     retry: frozenset[int] = frozenset()  # the numbers of rejected records to read again
+
+
+class ReadJobs(list[ReadJob]):
+    """One task's share. It travels as msgpack, which is several times faster than pickle at this."""
+
+    def __reduce__(self) -> tuple[Callable[..., list[ReadJob]], tuple[bytes]]:
+        return _unpack_jobs, (_encode(self),)
+
+
+def _unpack_jobs(packed: bytes) -> list[ReadJob]:
+    return msgspec.msgpack.decode(packed, type=list[ReadJob])
 
 
 class SecondLook(NamedTuple):
@@ -60,7 +71,6 @@ class Parcel:
         self.size = size  # of the input
 
     def __reduce__(self) -> tuple[Callable[..., "Parcel"], tuple[object, ...]]:
-        # msgpack is several times faster than pickle at this.
         return _unpack, (self.payload, _encode(self.updates), self.second_looks, self.size)
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions
+from dirscand.deliver.messages import Parcel, ReadJob, ReadJobs, ReadOptions
 from dirscand.deliver.reading import PARCEL_BYTES, read_files, read_files_up_to
 from dirscand.deliver.verdicts import Outcome, decide_groups
 from dirscand.identity.model import Group
@@ -13,7 +13,7 @@ from dirscand.pools import Pool, Task
 from dirscand.storage.stamps import size_of
 
 _MIB = 2**20
-_PER_FILE = 2048  # opening a file costs about as much as parsing this many bytes
+_PER_FILE = 1024  # opening a file costs about as much as parsing this many bytes
 _LARGE = 16 * _MIB  # a larger file is streamed here, and never held whole by a worker
 _IN_FLIGHT = 48 * _MIB
 _PLENTY = 8 * _MIB
@@ -70,7 +70,7 @@ class Pipeline:
         return read_files(part, self.options) if done is None else done
 
     def _parts(self, jobs: Iterable[ReadJob]) -> Iterator[tuple[list[ReadJob], int]]:
-        part: list[ReadJob] = []
+        part = ReadJobs()
         size, most = 0, self._files_per_task(PARCEL_BYTES)
         for job in jobs:
             own = size_of(job.owed.stamp)
@@ -79,7 +79,7 @@ class Pipeline:
             own = own * 10 if job.owed.path.endswith(COMPRESSED_SUFFIXES) else own
             if part and (size + own > PARCEL_BYTES or len(part) >= most):
                 yield part, size
-                part, size, most = [], 0, self._files_per_task(PARCEL_BYTES)
+                part, size, most = ReadJobs(), 0, self._files_per_task(PARCEL_BYTES)
             part.append(job)
             size += own + self._per_file
         if part:

@@ -1,11 +1,15 @@
 """Read files that are new, or that go on from their entries. This runs on workers."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+
+from msgspec.structs import replace
 
 from dirscand.crawl.reconcile import RACY_SECONDS
 from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook
 from dirscand.deliver.resuming import FileRead, Step, failed, second_look, shaped
+from dirscand.identity.names import COMPRESSED_SUFFIXES
 from dirscand.ledger.model import Entry, EntryState, Update, stream_ids
 from dirscand.ledger.worklist import Owed
 from dirscand.readers.batch import Batch
@@ -14,7 +18,7 @@ from dirscand.readers.reader import Reader, reader_for
 from dirscand.readers.records import Unreadable
 from dirscand.sinks.base import as_json_lines
 from dirscand.storage.base import OpenFile
-from dirscand.storage.stamps import Stamp, same_inode
+from dirscand.storage.stamps import NANO, ctime_of, is_unknown, same_inode, size_of
 
 PARCEL_BYTES = 2**20  # of input; parsed, it takes several times that
 
@@ -62,16 +66,16 @@ class _Reading:
         self._ids = stream_ids()
         self._founding = options.terms.history_until is None
         self._now = options.terms.clock.now()
-        self._readers: dict[bytes, Reader] = {}  # by the end of a name
-        self._longest_extension = max(
-            (len(e.encode()) for h in self._terms.handlers for e in h.extension), default=1
-        )
+        self._recent_from: dict[int, float] = {}  # by device
+        self._readers: dict[bytes, Reader] = {}  # by extension
+        # Else a name's last extension does not settle its reader.
+        self._has_plain_extensions = all(e.count(".") == 1 for h in self._terms.handlers for e in h.extension)
 
     def close(self) -> None:
         self._opener.close()
 
     def steps(self, job: ReadJob) -> Iterable[Step | SecondLook]:
-        owed, entry, _ = job
+        owed, entry = job.owed, job.entry
         if not (reader := self._reader_for(owed.path, entry)):
             return [failed(entry or self._blank(owed), owed, EntryState.UNHANDLED, None, self._now)]
         try:
@@ -90,7 +94,7 @@ class _Reading:
                 return [step]
         except (OSError, Unreadable):
             pass  # it is met again, and noted, on the longer way
-        return self._in_steps(job._replace(entry=entry or self._blank(owed)), file, reader)
+        return self._in_steps(replace(job, entry=entry or self._blank(owed)), file, reader)
 
     def _in_steps(self, job: ReadJob, file: OpenFile, reader: Reader) -> Iterator[Step | SecondLook]:
         with closing(file):
@@ -98,9 +102,12 @@ class _Reading:
 
     @staticmethod
     def _is_another_file(owed: Owed, file: OpenFile) -> bool:
-        """Than the one that was judged. An empty file may have turned into a copy of any other."""
-        was_empty = Stamp.unpack(owed.stamp).size == 0
-        return not same_inode(file.stat.stamp, owed.stamp) or (was_empty and file.size > 0)
+        """Than the one that was judged. A file that showed no content may have turned into a copy of any other."""
+        if not same_inode(file.stat.stamp, owed.stamp):
+            return True
+        return not is_unknown(owed.stamp) and (
+            not size_of(owed.stamp) or owed.path.endswith(COMPRESSED_SUFFIXES)
+        )
 
     def _blank(self, owed: Owed) -> Entry:
         stream = next(self._ids)
@@ -110,33 +117,33 @@ class _Reading:
             EntryState.PARTIAL,
             stream,
             owed.time,
-            founding=self._founding,
             indexed=bool(owed.in_index),
         )
 
     def _reader_for(self, path: bytes, entry: Entry | None) -> Reader | None:
-        ending = path[-self._longest_extension :]
-        if reader := self._readers.get(ending):
+        extension = path[path.rfind(b".") :]
+        if reader := self._readers.get(extension):
             return reader
         if not (handler := self._terms.handler_for(path, entry)):
             return None
         reader = reader_for(handler, self._options.encode is as_json_lines)
-        if len(self._terms.handlers) == 1 > len(handler.extension) or ending.decode("latin-1").endswith(
-            handler.extension
-        ):
-            self._readers[ending] = reader
+        takes_all = len(self._terms.handlers) == 1 and not handler.extension
+        if takes_all or (self._has_plain_extensions and os.fsdecode(extension) in handler.extension):
+            self._readers[extension] = reader
         return reader
 
     def _whole(self, owed: Owed, file: OpenFile, reader: Reader) -> Step | None:
         """A small new file in one step, which costs a third of what FileRead does."""
         if not (batch := reader.read_whole(file.read(0, file.size))):
             return None
-        stamp, device, generation, target = stat = file.stat
-        is_recent = self._terms.ages(stat, None, self._now).stamp < RACY_SECONDS
+        stat = file.stat
+        if stat.device not in self._recent_from:
+            self._recent_from[stat.device] = self._terms.storage_time(stat.device, self._now) - RACY_SECONDS
+        is_recent = ctime_of(stat.stamp) > self._recent_from[stat.device] * NANO
         state, since = (EntryState.RECENT, self._now) if is_recent else (EntryState.DELIVERED, 0.0)
         entry = Entry(
-            owed.path, stamp, state, next(self._ids), owed.time, batch.position, device, generation, since, 0, True,
-            self._founding, target=target,
+            owed.path, stat.stamp, state, next(self._ids), owed.time, batch.position, stat.device,
+            stat.inode_generation, since, 0, True, self._founding and bool(batch.records), target=stat.target,
         )  # fmt: skip
         end, rejects = len(batch.records), shaped(batch, reader, entry)
         update = Update(entry, len(batch.records), file.size, 0, end, True, rejects)

@@ -35,7 +35,7 @@ class _NotItsContent(Exception):
 def second_look(owed: Owed, stamp: bytes | None) -> SecondLook:
     """`stamp` is that of what is at the path now, if anything is."""
     return SecondLook(
-        owed._replace(stamp=stamp or owed.stamp, claim=owed.claim if stamp else Claim.VANISHED, suspect=True)
+        replace(owed, stamp=stamp or owed.stamp, claim=owed.claim if stamp else Claim.VANISHED, suspect=True)
     )
 
 
@@ -85,7 +85,7 @@ class FileRead:
         except (_NotItsContent, Truncated):
             yield from [last] if last else []
             yield second_look(
-                self._job.owed._replace(known=self._job.owed.known or bool(last)), self._file.stat.stamp
+                replace(self._job.owed, known=self._job.owed.known or bool(last)), self._file.stat.stamp
             )
             return
         except Held as held:
@@ -113,7 +113,7 @@ class FileRead:
         before = self._before
         same_hole = not waits and before.note == note and before.position == self._entry.position
         self._stop(EntryState.HELD, note, before.since if same_hole else self._ages.since)
-        owed = self._job.owed._replace(stamp=self._file.stat.stamp, known=True, suspect=False)
+        owed = replace(self._job.owed, stamp=self._file.stat.stamp, known=True, suspect=False)
         return SecondLook(owed, max(0.01, self._options.terms.settle - self._ages.quiet)) if waits else None
 
     def _stop(self, state: EntryState, note: str, since: float | None = None) -> None:
@@ -153,11 +153,8 @@ class FileRead:
         return "the file's earlier lines were all ended" if entry.ended_at_line_end else None
 
     def _batches(self) -> Iterator[Batch]:
-        before, (stamp, device, generation, target), terms = (
-            self._before,
-            self._file.stat,
-            self._options.terms,
-        )
+        before, stat, terms = self._before, self._file.stat, self._options.terms
+        stamp, generation = stat.stamp, stat.inode_generation
         if before.state is EntryState.UNINDEXED and stamp == before.stamp and before.sampled_since is None:
             return
         first_read = SAMPLE if before.position.offset > BLOCK else BLOCK
@@ -188,9 +185,9 @@ class FileRead:
                 stamp=stamp,
                 state=EntryState.PARTIAL,
                 time=self._job.owed.time,
-                device=device,
+                device=stat.device,
                 inode_generation=generation,
-                target=target,
+                target=stat.target,
                 since=self._ages.since,
                 watched=None,
                 sampled_since=sampled_since,
@@ -246,7 +243,8 @@ class FileRead:
             self._erasures.append(Erasure(before.stream, first))
         elif count and first < before.stale_rows:
             self._erasures.append(Erasure(before.stream, first, first + count))
-        self._entry = replace(before, position=batch.position, withdraws=())
+        founding = before.founding or (count > 0 and self._options.terms.history_until is None)
+        self._entry = replace(before, position=batch.position, founding=founding, withdraws=())
         self._had_news |= bool(count)
         size = abs(batch.position.extent - before.position.extent) or 256 * count
         rejects = shaped(batch, self._reader, self._entry)

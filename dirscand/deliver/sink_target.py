@@ -25,7 +25,7 @@ from dirscand.text import counted
 
 log = logging.getLogger(__name__)
 _BATCH_BYTES = 8 * 2**20
-_BATCH_FILES = 10_000
+_BATCH_FILES = 12_000
 _BATCH_SECONDS = 1.0
 
 

@@ -58,9 +58,9 @@ def _not_searched_for(group: Group, decision: Decision) -> set[bytes]:
 
 
 def _as_found(owed: Owed, evidence: Evidence, suspect: bool) -> Owed:
-    owed = owed._replace(suspect=owed.suspect or suspect)
+    owed = replace(owed, suspect=owed.suspect or suspect)
     stat = evidence.stats.get(owed.path)
-    return owed._replace(stamp=stat.stamp) if stat else owed._replace(claim=Claim.VANISHED)
+    return replace(owed, stamp=stat.stamp) if stat else replace(owed, claim=Claim.VANISHED)
 
 
 class _Bookkeeping:
@@ -98,13 +98,13 @@ class _Bookkeeping:
         updates += [Update(new) for path, new in self._entries.items() if new != self._before.get(path)]
         updates += [update for update in self._lost.values() if update.entry.state is not EntryState.DEPARTED]
         to_read = [
-            self._owed[path]._replace(stamp=entry.stamp, known=True, suspect=False)
+            replace(self._owed[path], stamp=entry.stamp, known=True, suspect=False)
             for path, entry in self._entries.items()
             if entry.state is EntryState.PARTIAL and self._is_owed(path)
         ]
         outcome.to_read.extend(to_read)
         for path, verdict in verdicts.items():
-            again = self._owed[path]._replace(stamp=self._evidence.stats[path].stamp, known=True)
+            again = replace(self._owed[path], stamp=self._evidence.stats[path].stamp, known=True)
             if verdict.reason is Reason.IN_THE_MAKING and self._is_owed(path):
                 wait = self._options.terms.settle - self._evidence.ages[path].quiet
                 outcome.parcel.second_looks.append(SecondLook(again, max(wait, 0.01)))
@@ -139,8 +139,10 @@ class _Bookkeeping:
         return entry
 
     def _blank(self, path: bytes) -> Entry:
-        founding = self._options.terms.history_until is None
-        return Entry(path, b"", EntryState.PARTIAL, next(self._ids), 0, founding=founding)
+        before = self._before.get(path)
+        rotated = bool(before and id(before) in self._carried)
+        was_a_log = rotated or bool(before and before.is_a_log)
+        return Entry(path, b"", EntryState.PARTIAL, next(self._ids), 0, succeeds_a_log=was_a_log)
 
     def _at(self, path: bytes, entry: Entry, reason: Reason) -> Entry:
         """The entry, as that of the file which is at `path` now."""

@@ -74,10 +74,13 @@ def with_stream(
     size = content.size if content.plain else sum(map(len, content.intact_blocks()))
     if size >= bytes_read.extent and size:
         return Match.DIFFERENT, None
-    return Match.MAYBE_SHORTER if position.by_count else _as_shorter_copy(content, size, position), None
+    is_older = Stamp.unpack(stat.stamp).mtime <= Stamp.unpack(entry.stamp).mtime
+    return Match.MAYBE_SHORTER if position.by_count else _as_shorter_copy(
+        content, size, position, is_older
+    ), None
 
 
-def _as_shorter_copy(content: Content, size: int, position: Position) -> Match:
+def _as_shorter_copy(content: Content, size: int, position: Position, is_older: bool) -> Match:
     """The stream's own bytes are gone. What is left are checksums: of its head, and where earlier reads ended."""
     proved = max((head for head in HEADS[: len(position.heads)] if head <= size), default=0)
     if earlier := [step for step in position.trail if step[0] <= size]:
@@ -88,7 +91,10 @@ def _as_shorter_copy(content: Content, size: int, position: Position) -> Match:
     # A header proves nothing, as every generation has it.
     header_lines = position.lines - position.count if position.context else 0
     has_a_record = content.head[:proved].count(b"\n") > header_lines or proved >= HEADS[-2]
-    return Match.SHORTER if has_a_record else Match.MAYBE_SHORTER
+    # Less than a line will do for a file that was finished before the stream's last line: it is no later generation.
+    return (
+        Match.SHORTER if has_a_record or (proved and is_older and not header_lines) else Match.MAYBE_SHORTER
+    )
 
 
 def with_file(own: Content, other: Content) -> Overlap:

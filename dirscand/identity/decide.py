@@ -99,7 +99,7 @@ class _Judging:
                 if not file.settled:
                     return Verdict(Action.HOLD, Reason.IN_THE_MAKING)
                 reason = Reason.NEVER_GREW if kind else reason
-            elif overlap.match in (Match.SAME, Match.SHORTER) and kind:
+            elif overlap.match in (Match.SAME, Match.SHORTER) and kind and overlap.length:
                 return Verdict(Action.COPY, Reason.COPY, original=original.path)
         for number, match in self._shorter.get(file.path, ()):
             entry = self._streams[number]
@@ -148,8 +148,8 @@ class _Judging:
     def _grew(self, file: File) -> bool:
         verdict, before = self._verdicts[file.path], self._tracing.entry_at(file.path)
         if verdict.entry is not None:
-            return verdict.has_more or self._streams[verdict.entry].grown
-        return bool(before and (before.grown or not Stamp.unpack(before.stamp).size))
+            return verdict.has_more or self._streams[verdict.entry].is_a_log
+        return bool(before and (before.is_a_log or not Stamp.unpack(before.stamp).size))
 
     def _if_delivered(self, path: bytes, verdict: Verdict) -> Verdict:
         """A copy counts only once its original is read. Until then the original may still be truncated."""
@@ -179,11 +179,12 @@ class _Judging:
                 return Verdict(Action.IGNORE, Reason.UNRELATED)
             return Verdict(Action.NEW, Reason.MISSED_GENERATION)
         before = self._tracing.entry_at(file.path)
-        if before and not before.has_content and reason is Reason.UNKNOWN_CONTENT:
-            return Verdict(
-                Action.NEW, before.reason if before.state in (*UNFINISHED, EntryState.RECENT) else reason
-            )
-        return Verdict(Action.NEW, Reason.NEXT_GENERATION if before and before.has_content else reason)
+        if before and not before.has_content and before.reason in (Reason.NEXT_GENERATION, Reason.REWRITTEN):
+            return Verdict(Action.NEW, before.reason)
+        return Verdict(
+            Action.NEW,
+            Reason.NEXT_GENERATION if before and before.has_content and not before.copy_of else reason,
+        )
 
     def _may_be_a_generation(self, file: File) -> bool:
         """For a file that the patterns leave out."""
@@ -198,7 +199,7 @@ class _Judging:
             self._streams[v.entry] if v and v.action is Action.RESUME and v.entry is not None else None
             for v in verdicts
         )
-        return not all(entry and entry.founding and _has_records(entry) for entry in held)
+        return not all(entry and entry.founding for entry in held)
 
     def _losses(self) -> Iterator[Loss]:
         found: dict[int, list[File]] = defaultdict(list)
@@ -220,10 +221,6 @@ class _Judging:
                 yield Loss(
                     number, file.path if verdict.action is Action.NEW else None, entry.grown and not places
                 )
-
-
-def _has_records(entry: Entry) -> bool:
-    return entry.position.count > 0
 
 
 def _is_rotation_slot(file: File, entry: Entry) -> bool:

@@ -105,7 +105,7 @@ class Grouping:
     @staticmethod
     def _needs_a_decision(owed: Owed, entry: Entry | None) -> bool:
         if not entry:
-            return owed.suspect or owed.claim != Claim.SELECTED
+            return bool(owed.suspect) or owed.claim != Claim.SELECTED
         unread = not entry.has_content and owed.claim != Claim.SELECTED
         return unread or bool(entry.copy_of) or owed.claim == Claim.WITNESS or is_displaced(owed, entry)
 

@@ -43,8 +43,9 @@ def has_inode_link(file: File, entry: Entry) -> bool:
 
 def _kept_mtime(file: File, entry: Entry) -> bool:
     before, same_name = Stamp.unpack(entry.stamp), _plain_name(file.path) == _plain_name(entry.path)
-    if file.has_inode and file.stamp.inode == before.inode and not (same_name or is_same_inode(file, entry)):
-        return False  # it was made on the inode that the old file had freed, so it was not copied from that
+    took_its_inode = file.has_inode and file.stamp.inode == before.inode and not is_same_inode(file, entry)
+    if took_its_inode and not same_name and before.mtime % NANO == 0:
+        return False  # it was made after the old file had gone, and many files share a whole second
     return any(file.stamp.mtime == before.mtime // unit * unit for unit in (1, 100, 1000, 10**6, NANO))
 
 

@@ -34,16 +34,20 @@ class Terms(NamedTuple):
     def ages(self, stat: FileStat, entry: Entry | None, now: float) -> Ages:
         """Never compares our clock with a server's."""
         since = entry.since if entry and entry.since and (entry.watched or entry.stamp) == stat.stamp else now
-        if not self.storage.can.appends:  # a version is whole as soon as it can be seen
-            return Ages(float("inf"), float("inf"), since)
         _, mtime, ctime, _ = Stamp.unpack(stat.stamp)
-        their_now = now
-        if self.storage.is_network(stat.device):
-            clocks = dict(self.server_clocks)
-            their_now = clocks.get(stat.device, min(clocks.values(), default=0)) / NANO
+        their_now = self.storage_time(stat.device, now)
         watched = max(0.0, now - since)
         age = their_now - ctime / NANO
         return Ages(max(their_now - mtime / NANO, age, watched), max(age, watched), since)
+
+    def storage_time(self, device: int, now: float) -> float:
+        """A time that the clock behind a file's stamp has passed."""
+        if not self.storage.can.appends:  # a version is whole as soon as it can be seen
+            return float("inf")
+        if not self.storage.is_network(device):
+            return now
+        clocks = dict(self.server_clocks)
+        return clocks.get(device, min(clocks.values(), default=0)) / NANO
 
     def handler_for(self, path: bytes, entry: Entry | None) -> Handler | None:
         """A file whose own name says nothing keeps the reader of its first name."""

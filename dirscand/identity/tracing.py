@@ -27,6 +27,8 @@ def is_untouched(file: File, entry: Entry) -> bool:
     before = Stamp.unpack(entry.stamp)
     if entry.state in (EntryState.RECENT, EntryState.DEPARTED) or before[:2] != file.stamp[:2]:
         return False
+    if entry.sampled_since is not None:
+        return False
     if file.path == entry.path:
         return before.ctime == file.stamp.ctime
     return None not in (file.inode_generation, entry.inode_generation) and is_same_inode(file, entry)

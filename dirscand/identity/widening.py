@@ -17,7 +17,7 @@ from dirscand.storage.base import Storage, as_directory, as_prefix, split_path
 from dirscand.storage.stamps import Stamp, is_unknown, same_inode
 
 _CHUNK = 2000
-_BLOCKS_OF_COPIES = 64
+_BLOCKS = 64
 
 
 class Limits(NamedTuple):
@@ -41,15 +41,16 @@ class Widening:
     ) -> None:
         self._ledger, self._index, self._storage, self._rules = ledger, index, storage, rules
         self._search, self._limits = search, limits
+        self._passed_over = False  # whether the ledger has unselected files that were no known log's
         self.failures: dict[bytes, OSError] = {}  # for files whose folder could not be searched
 
     def links(self, work: Worklist) -> Iterator[tuple[bytes, bytes]]:
         """Adds what it finds to `work`, and yields pairs of paths that have to be decided together."""
         self._search.start_round()
         self.failures = {}
-        also_new = not self._limits.first_run and (
-            self._search.reaches_beyond_the_index or self._index.has_symlinks()
-        )
+        self._passed_over = bool(self._ledger.state_counts()[EntryState.IGNORED])
+        hidden = self._passed_over or self._search.reaches_beyond_the_index or self._index.has_symlinks()
+        also_new = hidden and not self._limits.first_run
         for chunk in work.in_chunks(_CHUNK, only_unusual=not also_new):
             for owed in chunk:
                 if owed.in_index or owed.known:  # and not what this search has just added
@@ -59,7 +60,7 @@ class Widening:
         entry = self._ledger.entry(owed.path) if owed.known else None
         found: Iterable[bytes] = ()
         if entry and entry.has_content and is_displaced(owed, entry):
-            copies = self._ledger.with_key(keys.by_copied_stream(entry.stream), _BLOCKS_OF_COPIES)
+            copies = self._ledger.with_key(keys.by_copied_stream(entry.stream), _BLOCKS)
             yield from (copy.path for copy in copies if copy.stream == entry.stream and _is_present(copy))
             try:
                 found = self._search.successors(entry) if self._is_worth_a_search(owed, entry) else ()
@@ -77,6 +78,9 @@ class Widening:
         ):
             # A log with no records in the ledger looks the same after any number of rotations.
             found = self._search.rotations_beyond_the_index(owed.path, self._target(owed.path))
+            if self._passed_over and not entry:
+                key = keys.by_awaited_log(split_path(owed.path)[1])
+                found = {*found, *(entry.path for entry in self._ledger.with_key(key, _BLOCKS))}
         for path in sorted(found):
             listed = work.get(path)
             if path != owed.path and not (listed and listed.in_index and listed.claim < Claim.WITNESS):

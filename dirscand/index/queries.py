@@ -178,9 +178,13 @@ class Index:
         )
         return bool(self._execute(query).fetchone())
 
-    def has_directory(self, prefix: bytes) -> bool:
-        query = "select 1 from directories where path = ?"
-        return bool(self._execute(query, (as_directory(prefix),)).fetchone())
+    def shows_no_files(self, prefix: bytes) -> bool:
+        """Whether a directory is not in the index, or was listed and never had a file there."""
+        query = (
+            "select 1 from directories d where path = ?"
+            " and (stamp is null or exists (select 1 from blocks where directory = d.id))"
+        )
+        return not self._execute(query, (as_directory(prefix),)).fetchone()
 
     def directory_count(self) -> int:
         return int(self._execute("select count(*) from directories").fetchone()[0])

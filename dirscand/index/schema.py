@@ -88,7 +88,7 @@ def index_path(state: State, selection: Selection) -> str:
 
 def connect(path: str) -> sqlite3.Connection:
     # A cache may lose its last commits to a power cut; Writer.sequence keeps marks safe from that.
-    connection = database.connect(path, MIGRATIONS, "normal", 16384)
+    connection = database.connect(path, MIGRATIONS, "normal", ["page_size = 16384"])
     connection.execute("pragma cache_size = -8000")
     return connection
 

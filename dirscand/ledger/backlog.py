@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from dirscand.crawl.rules import Rules
 from dirscand.database import transaction
 from dirscand.dating.window import EVERYTHING, UNDATED, Window
@@ -164,12 +166,12 @@ class Backlog:
                 claim = Claim.CONTINUATION if entry.has_content else Claim.ROTATION
                 owed = Owed(entry.time, entry.path, entry.stamp, claim, known=True, in_index=False)
             if owed and (owed.claim == Claim.VANISHED or not owed.in_index or start <= owed.time <= end):
-                owed = owed._replace(recheck=entry.state not in UNFINISHED)
+                owed = replace(owed, recheck=entry.state not in UNFINISHED)
                 if not self._writes_off(owed):
                     yield self._counted(owed)
 
     def _in_removed_directories(self) -> Iterator[Owed]:
-        for prefix in [prefix for prefix in self._ledger.prefixes() if not self._index.has_directory(prefix)]:
+        for prefix in [prefix for prefix in self._ledger.prefixes() if self._index.shows_no_files(prefix)]:
             yield from _vanished_from(prefix, self._ledger.outlines(prefix, b"", None))
 
     def write_off(self, now: float) -> int:

@@ -10,10 +10,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
+from dirscand.database import insert_rows
 from dirscand.ledger import keys
 from dirscand.ledger.model import Entry, EntryState
 
@@ -175,8 +177,8 @@ class Blocks:
             end = len(slots) if following is None else bisect_left(slots, following, at)
             new_keys += self._rewrite(block, first, {slot: changes[slot] for slot in slots[at:end]})
             at = end
-        new_keys.sort()
-        self._connection.executemany("insert or ignore into keys values (?, ?)", new_keys)
+        new_keys.sort(key=itemgetter(0))
+        insert_rows(self._connection, "insert or ignore into keys", 2, new_keys)
 
     def _rewrite(
         self, block: int | None, first: bytes, changes: dict[bytes, Entry | None]
@@ -219,7 +221,7 @@ class Blocks:
         for part in parts:
             values = (part[0], _packed(part, contents))
             new = self._execute("insert into blocks (first, data) values (?, ?)", values).lastrowid or 0
-            entries = list(map(decoded, part))
+            entries = [changes.get(slot) or _decode_entry(before[slot]) for slot in part]
             rows += [(key, new) for entry in entries for key in _keys_of(entry)]
             self._store_states(new, Counter([entry.state for entry in entries]))
         return rows
@@ -231,4 +233,4 @@ class Blocks:
 
 
 def _packed(slots: list[bytes], contents: Mapping[bytes, object]) -> bytes:
-    return bytes(_zstd().compress(_encode((slots, [contents[slot] for slot in slots])), 1))
+    return bytes(_zstd().compress(_encode((slots, list(map(contents.__getitem__, slots)))), 1))

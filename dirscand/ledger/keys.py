@@ -5,10 +5,10 @@ Unrelated things may share a key. That costs a look, as whoever asks checks what
 
 from zlib import crc32
 
-from dirscand.identity.names import bare_live_names, uncompressed
-from dirscand.ledger.model import Entry
+from dirscand.identity.names import COMPRESSED_SUFFIXES, bare_live_names, uncompressed
+from dirscand.ledger.model import Entry, Reason
 from dirscand.storage.base import split_path
-from dirscand.storage.stamps import NANO, Stamp
+from dirscand.storage.stamps import NANO, Stamp, inode_of
 
 _HALF = 2**31  # SQLite keeps a signed 32-bit number in four bytes
 
@@ -44,16 +44,23 @@ def by_copied_stream(stream: int) -> int:
     return crc32(b"%d" % stream, 5) - _HALF
 
 
+def by_awaited_log(name: bytes) -> int:
+    """An unselected file that was passed over, and would be a rotation if there were a log of this name."""
+    return crc32(name, 6) - _HALF
+
+
 def of_present(entry: Entry) -> list[int]:
     """Paths are hashed as `entry` has them; the ledger's are relative to the root."""
     name = entry.path.rpartition(b"/")[2]
-    keys = [by_inode(Stamp.unpack(entry.stamp).inode), by_name(name)]
-    if (plain := uncompressed(entry.path)) != entry.path:
-        keys.append(by_former_path(plain))
+    keys = [by_inode(inode_of(entry.stamp)), by_name(name)]
+    if name.lower().endswith(COMPRESSED_SUFFIXES):
+        keys.append(by_former_path(uncompressed(entry.path)))
     if entry.target:
         keys.append(by_former_path(entry.target))
     if entry.copy_of:
         keys.append(by_copied_stream(entry.stream))
+    if entry.reason is Reason.UNRELATED:
+        keys += map(by_awaited_log, bare_live_names(name))
     return keys
 
 

@@ -5,6 +5,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import NamedTuple
 
 import msgspec
@@ -44,11 +45,12 @@ class Gap(NamedTuple):
     time: float
 
 
-def _with_paths(entry: Entry, change: Callable[[bytes], bytes]) -> Entry:
+def _with_paths(entry: Entry, change: Callable[[bytes], bytes], batch: int | None = None) -> Entry:
+    entry = replace(entry, path=change(entry.path), batch=batch or entry.batch)
     if not (entry.origin or entry.target or entry.copy_of):
-        return replace(entry, path=change(entry.path))
+        return entry
     origin, target, copy_of = (path and change(path) for path in (entry.origin, entry.target, entry.copy_of))
-    return replace(entry, path=change(entry.path), origin=origin, target=target, copy_of=copy_of)
+    return replace(entry, origin=origin, target=target, copy_of=copy_of)
 
 
 class Ledger:
@@ -129,11 +131,6 @@ class Ledger:
         connection = sqlite3.connect(path, isolation_level=None)
         self.connection.backup(connection)
         return Ledger(connection)
-
-    def become_copy_of(self, other: "Ledger") -> None:
-        other.connection.backup(self.connection)
-        self._blocks.drop_cache()
-        self._prefix = self._root_prefix()
 
     def close(self) -> None:
         self.connection.close()
@@ -230,10 +227,11 @@ class Ledger:
             if batch is not None:
                 self.meta.batch, self.meta.pending = batch, None
             batch, changes = self.meta.batch, dict[bytes, Entry | None]()
+            stored_path = methodcaller("removeprefix", self._prefix)
             for update in updates:
-                entry = self.stored(update.entry)
-                if update.records or update.completes:
-                    entry = replace(entry, batch=batch)
+                entry = _with_paths(
+                    update.entry, stored_path, batch if update.records or update.completes else None
+                )
                 changes[slot_of(entry)] = None if update.forget else entry
             self._blocks.write(changes)
             self._apply_rejects(updates)

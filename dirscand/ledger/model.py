@@ -78,7 +78,7 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     since: float = 0.0  # when we first saw the file as it is now, or its departure; on our clock
     batch: int = 0  # the last one that gave the destination some of this stream
     ended_at_line_end: bool = False  # as some read found it, which shows a writer of whole lines
-    founding: bool = False  # the consumer's first run found this stream
+    founding: bool = False  # the consumer's first run read records of this stream
     reason: Reason = Reason.UNKNOWN_CONTENT
     grown: bool = False  # records were added after some had been read
     origin: bytes | None = None  # the stream's first path, by which its rows are known, if it has moved
@@ -92,10 +92,15 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     withdraws: tuple[int, ...] = ()  # streams whose rows go when this one's arrive
     rewritten: bool = False  # other content took this stream's place, and its rows have stayed
     indexed: bool = True
+    succeeds_a_log: bool = False  # the stream before it at this path grew, or was rotated
 
     @property
     def has_content(self) -> bool:
         return bool(self.position.count or self.position.extent)
+
+    @property
+    def is_a_log(self) -> bool:
+        return self.grown or self.succeeds_a_log
 
     @property
     def first_path(self) -> bytes:

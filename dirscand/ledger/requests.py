@@ -3,6 +3,7 @@
 import os
 from collections.abc import Container
 from contextlib import closing
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -22,8 +23,12 @@ def template_name(root: bytes) -> str:
 def inherit_floor(ledger: Ledger, state: State, root: bytes) -> None:
     path = schema.ledger_path(state, template_name(root))
     if not ledger.meta.name and ledger.meta.floor is None and os.path.exists(path):
-        with closing(Ledger(schema.connect(path))) as template:
-            ledger.become_copy_of(template)
+        with closing(Ledger(schema.connect(path))) as template, template.snapshot(), ledger.writing():
+            ledger.set_root(root)
+            entries = template.entries()
+            while part := list(islice(entries, 20_000)):
+                ledger.store(part)
+            ledger.meta.floor, ledger.meta.floor_applied = template.meta.floor, template.meta.floor_applied
 
 
 def as_a_run_would_find_it(state: State, consumer: str, root: bytes) -> Ledger:

@@ -13,7 +13,8 @@ from dirscand.state.folder import State
 if TYPE_CHECKING:
     from sqlite_utils import Database
 
-_PAGE_SIZE = 4096  # a follower rewrites a few pages for each line, and each table takes at least one
+# A follower rewrites a few pages for each line. And the room that a batch on its way took is given back.
+_LAYOUT = ("page_size = 4096", "auto_vacuum = full")
 
 
 def first_format(db: "Database") -> None:
@@ -51,7 +52,9 @@ def ledger_path(state: State, consumer: str) -> str:
 
 def connect(path: str) -> sqlite3.Connection:
     try:
-        return database.connect(path, MIGRATIONS, "full", _PAGE_SIZE)
+        connection = database.connect(path, MIGRATIONS, "full", _LAYOUT)
+        connection.execute("pragma cache_size = -12000")  # a whole batch
+        return connection
     except sqlite3.DatabaseError as error:
         if database.is_damage(error):
             raise DirscandError(

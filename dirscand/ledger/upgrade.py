@@ -161,7 +161,9 @@ def _pending_updates(connection: sqlite3.Connection, ledger: Ledger, updates: li
             erasures = [Erasure(stream.id, update.first)] * update.erase
             erasures += [Erasure(update.superseded)] if update.superseded else []
             entry = _of_stream(stream, batch, stream.redo_from, False)
-            facts.append(Update(entry, 0, 0, update.first, update.end, False, tuple(update.rejects), tuple(erasures)))
+            facts.append(
+                Update(entry, 0, 0, update.first, update.end, False, tuple(update.rejects), tuple(erasures))
+            )
         connection.execute("delete from streams where id = ?", (update.superseded,))
     # Every entry that the batch could have touched is forgotten, and then stored as it would be.
     streams = {update.stream.id for update in updates if update.stream}

@@ -3,11 +3,14 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from itertools import islice
-from typing import NamedTuple
+from itertools import islice, starmap
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from dirscand.database import insert_rows
 from dirscand.identity.names import shapes_of
-from dirscand.storage.stamps import Stamp, inodes, split_stamps
+from dirscand.storage.stamps import inode_of, inodes, split_stamps
 
 _MAX_SHAPES = 20_000
 
@@ -22,24 +25,27 @@ class Claim(IntEnum):
     VANISHED = 4  # in the ledger, and no longer where it was
 
 
-class Owed(NamedTuple):
+class Owed(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     time: int
     path: bytes
     stamp: bytes
     claim: int = Claim.SELECTED
-    known: bool = False  # the ledger has an entry at this path
-    in_index: bool = True
-    recheck: bool = False  # delivered as far as we know, but worth another look
-    suspect: bool = False  # an earlier look found something else here than the ledger says
+    # The rest are flags, which SQLite gives back as numbers.
+    known: int = False  # the ledger has an entry at this path
+    in_index: int = True
+    recheck: int = False  # delivered as far as we know, but worth another look
+    suspect: int = False  # an earlier look found something else here than the ledger says
 
 
-_COLUMNS = ", ".join(Owed._fields)
+_COLUMNS = ", ".join(Owed.__struct_fields__)
 
 
 class Worklist:
     def __init__(self) -> None:
         self.connection = sqlite3.connect("")
         self._execute = self.connection.execute
+        self._execute("pragma journal_mode = off")
+        self._execute("pragma cache_size = -8000")
         self._execute(
             "create table owed (path primary key, time, stamp, inode, claim default 0, known default 0,"
             " in_index default 1, recheck default 0, suspect default 0) without rowid"
@@ -60,15 +66,18 @@ class Worklist:
         query, files = f"{verb} into owed ({_COLUMNS}, inode) values (?, ?, ?, ?, ?, ?, ?, ?, ?)", iter(files)
         while chunk := list(islice(files, 2000)):  # `files` may itself ask the database
             self._note_shapes(b"\0".join([owed.path.rpartition(b"/")[2] for owed in chunk]))
-            rows = [(*owed, _signed(Stamp.unpack(owed.stamp).inode)) for owed in chunk]
+            rows = [(*astuple(owed), _signed(inode_of(owed.stamp))) for owed in chunk]
             self.connection.executemany(query, rows)
 
     def add_new(self, prefix: bytes, names: bytes, times: Iterable[int], stamps: bytes) -> None:
         """A whole block of the index, of which the ledger knows nothing."""
         self._note_shapes(names)
         paths = (prefix + names.replace(b"\0", b"\0" + prefix)).split(b"\0")
-        rows = zip(paths, times, split_stamps(stamps), map(_signed, inodes(stamps)))
-        self.connection.executemany("insert into owed (path, time, stamp, inode) values (?, ?, ?, ?)", rows)
+        # sqlite3 binds a bytearray as it is, but looks for an adapter for each bytes object.
+        rows = zip(
+            map(bytearray, paths), times, split_stamps(bytearray(stamps)), map(_signed, inodes(stamps))
+        )
+        insert_rows(self.connection, "insert into owed (path, time, stamp, inode)", 4, rows)
 
     def _note_shapes(self, names: bytes) -> None:
         if self.shapes is not None:
@@ -80,7 +89,7 @@ class Worklist:
 
     def get(self, path: bytes) -> Owed | None:
         row = self._execute(f"select {_COLUMNS} from owed where path = ?", (path,)).fetchone()
-        return Owed._make(row) if row else None
+        return Owed(*row) if row else None
 
     def __contains__(self, path: object) -> bool:
         return bool(self._execute("select 1 from owed where path = ?", (path,)).fetchone())
@@ -93,13 +102,13 @@ class Worklist:
 
     def oldest_first(self) -> Iterator[Owed]:
         """As the list is now: SQLite sorts it before it gives the first row."""
-        return map(Owed._make, self._execute(f"select {_COLUMNS} from owed order by time, path"))
+        return starmap(Owed, self._execute(f"select {_COLUMNS} from owed order by time, path"))
 
     def in_chunks(self, size: int, *, only_unusual: bool = False) -> Iterator[list[Owed]]:
         """By path. Unusual files are all but the selected ones that are new."""
         last, condition = b"", "and (known or claim or suspect)" * only_unusual
         query = f"select {_COLUMNS} from owed where path > ? {condition} order by path limit {size}"
-        while chunk := list(map(Owed._make, self._execute(query, (last,)))):
+        while chunk := list(starmap(Owed, self._execute(query, (last,)))):
             yield chunk
             last = chunk[-1].path
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import repeat
+from operator import contains
 from typing import Any
 
 import msgspec
@@ -25,6 +26,8 @@ decode = msgspec.json.Decoder().decode
 encode = msgspec.json.Encoder().encode
 _check_object = msgspec.json.Decoder(msgspec.defstruct("Unbuilt", [], gc=False)).decode
 _QUOTE = ord('"')  # an object without one is empty
+_RETURN = ord("\r")
+_consume = deque[Any](maxlen=0).extend
 _STANDARD = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\x1e]*")
 _SAFE_LENGTH = 2 * MAX_DEPTH  # a shorter line cannot be nested too deeply
@@ -82,21 +85,22 @@ class JsonLines(LineFormat):
                         numbers.append(number)
         return Parsed(items, numbers)
 
-    def parse_objects(self, data: bytes, lines: list[bytes], verbatim: bool) -> Parsed | None:
-        """For a whole file, if each of its lines is one object."""
-        items = lines if verbatim and self.are_records(data, lines) else not verbatim and _objects(lines)
-        return Parsed(items, range(1, len(lines) + 1)) if items else None
+    def objects(self, data: bytes, lines: list[bytes], verbatim: bool) -> list[Any] | None:
+        """The records of a whole file, if each of its lines is one object."""
+        return (lines if self.are_records(data, lines) else None) if verbatim else _objects(lines)
 
     def are_records(self, data: bytes, lines: list[bytes]) -> bool:
         try:
-            deque(map(_check_object, lines), 0)
+            _consume(map(_check_object, lines))
             if not data.isascii():
                 data.decode()
         except (ValueError, RecursionError):
             return False
-        brackets = (line.count(b"[") + line.count(b"{") for line in lines if len(line) > _SAFE_LENGTH)
-        shallow = max(map(len, lines)) <= _SAFE_LENGTH or max(brackets) <= MAX_DEPTH
-        return shallow and b"\r" not in data and all(map(bytes.__contains__, lines, repeat(_QUOTE)))
+        if len(data) > _SAFE_LENGTH and max(map(len, lines)) > _SAFE_LENGTH:
+            long_lines = (line for line in lines if len(line) > _SAFE_LENGTH)
+            if max(line.count(b"[") + line.count(b"{") for line in long_lines) > MAX_DEPTH:
+                return False
+        return _RETURN not in data and all(map(contains, lines, repeat(_QUOTE)))
 
     def _values(self, line: bytes) -> Iterator[Any]:
         try:

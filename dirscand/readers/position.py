@@ -38,6 +38,8 @@ HANDED_OVER = Position(count=1)  # a file that went to a program whole, and was 
 
 
 def heads_of(start: bytes) -> tuple[int, ...]:
+    if len(start) < HEADS[0]:
+        return ()
     return tuple([crc32(start[:size]) & 0xFFFF for size in HEADS if size <= len(start)])
 
 

@@ -76,6 +76,7 @@ class Reader:
             self._steps.append(lambda record: dict(zip(names, map(record.get, names))))
         # From JSON to JSON with nothing to change, a record need only be checked, not built.
         self.verbatim = to_json and not self._steps
+        self._json = JsonLines(handler) if handler.type == "jsonfile" else None
         is_special = self.plugin or handler.filters or handler.record_separator
         self._reads_plain_lines = handler.encoding == "utf-8" and not is_special
 
@@ -87,16 +88,18 @@ class Reader:
             return None
         lines = data.split(b"\n")
         lines.pop()
+        if self._json:  # a document has lines too, but they are no records
+            records = self._json.objects(data, lines, self.verbatim)
+            count = len(lines)
+            return (
+                Batch(records, range(count), range(1, count + 1), whole_position(data, count, count, None))
+                if records
+                else None
+            )
         line_format = self.line_format(None)
-        if type(line_format) is JsonLines:  # a document has lines too, but they are no records
-            parsed = line_format.parse_objects(data, lines, self.verbatim)
-        else:
-            parsed = line_format.parse(lines, 1, False)
-        if not parsed or parsed.left:
-            return None
-        count = len(parsed.items)
-        position = whole_position(data, count, len(lines), line_format.context)
-        return Batch(parsed.items, range(count), parsed.lines, position)
+        records, numbers, left = line_format.parse(lines, 1, False)
+        position = whole_position(data, len(records), len(lines), line_format.context)
+        return None if left else Batch(records, range(len(records)), numbers, position)
 
     def shape(self, items: list[Any]) -> list[Any]:
         for step in self._steps:

@@ -122,6 +122,7 @@ class FreshIndex:
         return self.index.covers(window, self.source.selection.dated_by_stat)
 
     def _refresh(self, damaged: bool) -> Freshness:
+        self.state.prepare()  # it may have been removed under a follower
         lock = Lock(lock_path(self.state, self.source))
         deadline = time.monotonic() + control.PATIENCE
         while True:

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from dirscand.errors import ConfigError, reason
@@ -17,7 +18,8 @@ class Abilities(NamedTuple):
     directory_stamps: bool  # a directory whose stamp is unchanged has the same names
 
 
-class FileStat(NamedTuple):
+@dataclass(slots=True)
+class FileStat:
     stamp: bytes
     device: int
     inode_generation: int | None  # tells the inode from a later one of the same number, where known

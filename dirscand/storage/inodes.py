@@ -3,12 +3,18 @@
 import ctypes
 import errno
 import fcntl
+import os
 import signal
+import struct
+import sys
 from zlib import crc32
 
 _AT_FDCWD, _AT_SYMLINK_FOLLOW, _AT_EMPTY_PATH = -100, 0x400, 0x1000
 _MAX_HANDLE = 128
 _AT_STATX_FORCE_SYNC, _STATX_BASIC_STATS, _STATX_SIZE = 0x2000, 0x7FF, 256
+_STATX_BTIME, _BTIME_FIELD = 0x800, slice(80, 92)
+_FS_IOC_GETVERSION = 0x80087601
+_INODE_AND_GENERATION = struct.Struct("=I4s")
 _libc = ctypes.CDLL(None)
 _name_to_handle_at, _statx = (getattr(_libc, name, None) for name in ("name_to_handle_at", "statx"))
 
@@ -20,9 +26,23 @@ class Generations:
         self._bytes = bytearray(8 + _MAX_HANDLE)  # struct file_handle: length, type, and the handle
         self._handle = (ctypes.c_char * len(self._bytes)).from_buffer(self._bytes)
         self._mount = ctypes.byref(ctypes.c_int())
+        self._version = bytearray(8)
+        self._ioctl_agrees: dict[int, bool] = {}  # by device
 
-    def of_descriptor(self, descriptor: int) -> int | None:
-        return self._ask(descriptor, b"", _AT_EMPTY_PATH)
+    def of_descriptor(self, descriptor: int, found: os.stat_result) -> int | None:
+        # ext4's handle is the inode and its generation, which an ioctl gives in a third of ctypes' time.
+        quick = None
+        if self._ioctl_agrees.get(found.st_dev, True):
+            try:
+                fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, self._version)
+                quick = crc32(_INODE_AND_GENERATION.pack(found.st_ino, self._version[:4]))
+            except (OSError, struct.error):
+                pass
+            if quick is not None and found.st_dev in self._ioctl_agrees:
+                return quick
+        generation = self._ask(descriptor, b"", _AT_EMPTY_PATH)
+        self._ioctl_agrees[found.st_dev] = quick is not None and quick == generation
+        return generation
 
     def of_path(self, path: bytes) -> int | None:
         return self._ask(_AT_FDCWD, path, _AT_SYMLINK_FOLLOW)
@@ -31,8 +51,17 @@ class Generations:
         raw = self._bytes
         raw[0] = _MAX_HANDLE
         if not _name_to_handle_at or _name_to_handle_at(at, path, self._handle, self._mount, flags):
-            return None
+            return self._by_birth(at, path, flags & _AT_EMPTY_PATH)
         return crc32(raw[8 : 8 + raw[0]])
+
+    @staticmethod
+    def _by_birth(at: int, path: bytes, flags: int) -> int | None:
+        """Overlays have no handles, but they know when a file was made."""
+        found = ctypes.create_string_buffer(_STATX_SIZE)
+        if not _statx or _statx(at, path, flags, _STATX_BTIME, found):
+            return None
+        has_birth = int.from_bytes(found.raw[:4], sys.byteorder) & _STATX_BTIME
+        return crc32(found.raw[_BTIME_FIELD]) if has_birth else None
 
 
 def revalidate(name: bytes, directory: int = _AT_FDCWD) -> None:

@@ -41,7 +41,8 @@ class Mounted(Storage):
         if (is_symlink := stat.S_ISLNK(found.st_mode)) or _has_links(os.path.dirname(path)):
             real, found, _ = links.checked_route(self.root, path)
             target = real if is_symlink else None
-        _require_regular(found)
+        if not stat.S_ISREG(found.st_mode):
+            raise _not_regular()
         return FileStat(pack_stat(found), found.st_dev, self.generations().of_path(path), target)
 
     def generations(self) -> Generations:
@@ -77,9 +78,8 @@ class Mounted(Storage):
             return False
 
 
-def _require_regular(found: os.stat_result) -> None:
-    if not stat.S_ISREG(found.st_mode):
-        raise FileNotFoundError(errno.ENOENT, "not a regular file")
+def _not_regular() -> OSError:
+    return FileNotFoundError(errno.ENOENT, "not a regular file")
 
 
 def _has_links(path: bytes) -> bool:
@@ -112,7 +112,7 @@ class _Opener(Opener):
             if error.errno != errno.ELOOP:
                 raise
             descriptor, target = self._open_through_links(path, _READ)
-        return _File(descriptor, self._generations.of_descriptor(descriptor), target)
+        return _File(descriptor, self._generations, target)
 
     def _enter(self, folder: bytes) -> int:
         if len(self._directories) >= _OPEN_DIRECTORIES:
@@ -141,13 +141,15 @@ class _Opener(Opener):
 class _File(OpenFile):
     __slots__ = ("_descriptor", "size", "stat")
 
-    def __init__(self, descriptor: int, generation: int | None, target: bytes | None) -> None:
+    def __init__(self, descriptor: int, generations: Generations, target: bytes | None) -> None:
         self._descriptor = descriptor
         try:
-            _require_regular(found := os.fstat(descriptor))
+            if not stat.S_ISREG((found := os.fstat(descriptor)).st_mode):
+                raise _not_regular()
         except OSError:
             os.close(descriptor)
             raise
+        generation = generations.of_descriptor(descriptor, found)
         self.size, self.stat = found.st_size, FileStat(pack_stat(found), found.st_dev, generation, target)
 
     def read(self, offset: int, length: int) -> bytes:

@@ -2,13 +2,15 @@
 
 import os
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
+Packed = TypeVar("Packed", bytes, bytearray)
 NANO = 10**9
 NEVER_STATTED = 2**63 - 1  # as an mtime it counts as recent, so the next pass stats the file
 FILE_STAMP = struct.Struct("<qqqQ")
 STAMP_SIZE = FILE_STAMP.size
+_fields: Callable[[bytes], tuple[int, ...]] = FILE_STAMP.unpack
 _DIRECTORY_STAMP = struct.Struct("<QQqq")
 
 
@@ -71,7 +73,7 @@ def shows_no_change(seen: bytes, known: bytes) -> bool:
     return seen == known or (is_unknown(seen) and same_inode(seen, known))
 
 
-def split_stamps(joined: bytes) -> list[bytes]:
+def split_stamps(joined: Packed) -> list[Packed]:
     return [joined[at : at + STAMP_SIZE] for at in range(0, len(joined), STAMP_SIZE)]
 
 
@@ -97,4 +99,12 @@ def inodes(joined: bytes) -> Sequence[int]:
 
 
 def size_of(stamp: bytes) -> int:
-    return int.from_bytes(stamp[:8], "little", signed=True)
+    return _fields(stamp)[0]
+
+
+def ctime_of(stamp: bytes) -> int:
+    return _fields(stamp)[2]
+
+
+def inode_of(stamp: bytes) -> int:
+    return _fields(stamp)[3]

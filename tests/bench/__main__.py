@@ -8,7 +8,18 @@ import tempfile
 from tests.bench.harness import Bench
 from tests.support import PROJECT
 
-PARTS = ("crawling", "querying", "watching", "loading", "servers", "wide", "large", "cluster", "tenfold")
+PARTS = (
+    "crawling",
+    "querying",
+    "watching",
+    "loading",
+    "small",
+    "servers",
+    "wide",
+    "large",
+    "cluster",
+    "tenfold",
+)
 
 
 def main():

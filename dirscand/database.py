@@ -12,6 +12,7 @@ from dirscand.errors import DirscandError
 from dirscand.state.folder import open_shared
 from dirscand.state.locks import Lock
 from dirscand.storage.mounts import is_network
+from dirscand.waits import waiting_for
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -42,7 +43,7 @@ def connect(
         connection.execute(f"pragma synchronous = {synchronous}")
         connection.execute("pragma journal_size_limit = 16000000")
         if version < len(migrations):
-            with _setup_lock(path):
+            with _setup_lock(path), waiting_for(f"{path} to be brought to the new format", is_trouble=False):
                 _migrate(connection, path, migrations, layout)
             if version:  # give back the room of the old format
                 with suppress(sqlite3.OperationalError):
@@ -61,8 +62,9 @@ def journal_mode(path: str) -> str:
 @contextmanager
 def _setup_lock(path: str) -> Iterator[None]:
     lock = Lock(os.path.join(os.path.dirname(path), "setup.lock"))
-    while path and not lock.acquire():
-        time.sleep(0.01)
+    with waiting_for(f"another command to finish setting up {os.path.dirname(path)}"):
+        while path and not lock.acquire():
+            time.sleep(0.01)
     try:
         yield
     finally:
@@ -93,7 +95,8 @@ def transaction(connection: sqlite3.Connection, mode: str = "immediate") -> Iter
     if connection.in_transaction:
         yield
         return
-    connection.execute(f"begin {mode}")
+    with waiting_for("a database in the state folder, which another command has locked"):
+        connection.execute(f"begin {mode}")
     try:
         yield
         connection.commit()

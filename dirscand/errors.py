@@ -27,6 +27,10 @@ class ConfigError(DirscandError):
     exit_code = 2
 
 
+class DestinationError(DirscandError):
+    """The destination failed, or is not what it was. A follower opens it again."""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:

@@ -1,14 +1,13 @@
 """Where tasks run: here, on threads, on processes or on a Dask cluster. All take the same tasks."""
 
-import fcntl
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from dirscand import waits
 from dirscand.errors import ConfigError, DirscandError, import_extra
 
 if TYPE_CHECKING:
@@ -81,26 +80,21 @@ class Pool:
             self.kind, self.width = "threads", self._cap or THREADS
             self._executor = ThreadPoolExecutor(self.width)
         # Forking is unsafe beside other threads, and spawning would run the caller's script again.
-        elif plenty and self._may_fork and threading.active_count() == 1:
+        elif plenty and self._may_fork and _is_only_thread():
             cores = len(os.sched_getaffinity(0))
             if (width := min(self._cap or MAX_PROCESSES, cores)) > 1:
-                from concurrent.futures import ProcessPoolExecutor
-                from multiprocessing import get_context
+                from dirscand.workers import Workers
 
-                self.kind, self.width = "processes", width
+                self.kind, self.width, self._executor = "processes", width, Workers(width)
                 # The threads that feed the workers get the interpreter only this often while we commit.
                 sys.setswitchinterval(min(sys.getswitchinterval(), 0.0005))
-                self._executor = ProcessPoolExecutor(width, get_context("fork"), _start_worker)
-                # Results come through one pipe, which at its usual 64 KiB costs as much as parsing them.
-                with suppress(OSError, AttributeError):
-                    results = self._executor._result_queue._reader  # type: ignore[attr-defined]
-                    fcntl.fcntl(results.fileno(), fcntl.F_SETPIPE_SZ, 2**20)
 
     def _join_cluster(self, address: str) -> None:
         distributed = import_extra("distributed", "dask")
         place = {"scheduler_file" if os.path.isfile(address) else "address": address}
         try:
-            self._client = distributed.Client(**place, timeout=10, set_as_default=False)
+            with waits.waiting_for(f"the scheduler at {address}"):
+                self._client = distributed.Client(**place, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ConfigError(f"scheduler: cannot reach {address}: {error}") from None
         self.kind, self.width = "cluster", self._cap or max(2, sum(self._client.nthreads().values()))
@@ -110,32 +104,20 @@ class Pool:
         try:
             return task.result()
         except Exception as error:
-            if type(error).__name__ in ("BrokenProcessPool", "KilledWorker", "CancelledError"):
+            if type(error).__name__ in ("KilledWorker", "CancelledError"):
                 raise DirscandError("a worker was lost", "nothing is lost: run the command again") from error
             raise
 
     def close(self) -> None:
         """Back to no workers. Threads are not waited for: one may hang on a dead mount."""
         if self._executor and not self._client:
-            self._executor.shutdown(wait=self.kind == "processes", cancel_futures=True)
+            self._executor.shutdown(wait=False, cancel_futures=True)
         if self._client:
             self._client.close()
         self.kind, self.width, self._executor, self._client = "inline", 1, None, None
         self._waited = self._worked = 0.0
 
 
-def _start_worker() -> None:
-    import gc
-    import signal
-    from multiprocessing import parent_process
-
-    def exit_with_parent() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    gc.freeze()  # keeps the parent's pages shared
-    gc.set_threshold(100_000)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+def _is_only_thread() -> bool:
+    """But for the one that announces waits, which holds no lock that a worker needs."""
+    return sum(thread.name != waits.THREAD_NAME for thread in threading.enumerate()) == 1

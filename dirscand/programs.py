@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 
@@ -21,6 +22,29 @@ def wait_or_kill(process: "subprocess.Popen[bytes]", timeout: float | None) -> i
         timer.cancel()
         timer.join()
         kill_group(process)
+
+
+def pass_on_messages(process: "subprocess.Popen[bytes]") -> Callable[[], str]:
+    """Copy a program's standard error to ours. Returns how to get its last line, once it has ended."""
+    tail = bytearray()
+
+    def copy() -> None:
+        assert process.stderr
+        with process.stderr as messages:
+            while data := os.read(messages.fileno(), 65536):
+                tail[:] = (tail + data)[-300:]
+                with suppress(OSError):
+                    os.write(2, data)
+        if tail and not tail.endswith(b"\n"):
+            with suppress(OSError):
+                os.write(2, b"\n")
+
+    def last_line() -> str:
+        copier.join(0.5)  # a child that it left behind may keep the pipe open
+        return tail.decode(errors="replace").strip().rpartition("\n")[2]
+
+    (copier := threading.Thread(target=copy, daemon=True)).start()
+    return last_line
 
 
 def kill_group(process: "subprocess.Popen[bytes]") -> None:

@@ -73,10 +73,13 @@ class DirectoryScanner:
         schema_dir: PathLike | None = None,
         variables: Mapping[str, str] | None = None,
         cached: bool = False,
+        start: object = None,
+        end: object = None,
         **options: Any,
     ) -> None:
         file, state, schemas = (os.fspath(path) if path else None for path in (config, state_dir, schema_dir))
         configuration = Configuration(file, defines=variables, state_dir=state, schema_dir=schemas)
+        options = {"last_modified_start": start, "last_modified_end": end} | options
         self._source = configuration.source(
             source if isinstance(source, Mapping) else os.fspath(source), options
         )
@@ -85,6 +88,7 @@ class DirectoryScanner:
             self._source.storage().require_root()
         self._consumer = consumer
         self._clock = SYSTEM_CLOCK
+        self._caught_up_at: float | None = None  # when the last loop began that ran to its end
         self._effort: Effort = "cached" if cached else "fresh"
         self._run: ConsumerRun | None = None
         self._target: CallerTarget | None = None
@@ -176,6 +180,9 @@ class DirectoryScanner:
         """Mark what was handed out so far as delivered. Does nothing without `auto`."""
         if self._target:
             self._target.commit()
+        if self._run and self._caught_up_at:
+            self._run.health.succeeded(self._caught_up_at)
+            self._caught_up_at = None
 
     def close(self) -> None:
         """What was handed out since the last `commit()` stays owed."""
@@ -188,10 +195,12 @@ class DirectoryScanner:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         with closing(self):
             if error is None:
                 self.commit()
+            elif self._run and isinstance(error, Exception):
+                self._run.note_failure(error)
 
     def _update(self, fresh: FreshIndex) -> Window:
         window = self._source.window()
@@ -244,6 +253,7 @@ class DirectoryScanner:
         from dirscand.deliver.plain import read_window
         from dirscand.readers.reader import require_readers
 
+        started = self._clock.now()
         require_readers(self._source)
         self._stop_reading()
         window, self._stats = self._update(self._view), RunStats()
@@ -257,3 +267,6 @@ class DirectoryScanner:
         for batches in reading:
             yield batches
             self._require_current(reading)
+            if self._run:
+                self._run.health.progressed()
+        self._caught_up_at = started

@@ -32,3 +32,9 @@ def byte_size(size: float) -> str:
             break
         size /= 1000
     return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+
+
+def duration(seconds: float) -> str:
+    units = (("day", 86400), ("hour", 3600), ("minute", 60))
+    unit, length = next((pair for pair in units if seconds >= 2 * pair[1]), ("second", 1))
+    return counted(round(seconds / length), unit)

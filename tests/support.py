@@ -20,6 +20,7 @@ from dirscand.clock import Clock
 from dirscand.config.configuration import Configuration
 from dirscand.deliver.follow import Follower
 from dirscand.deliver.run import ConsumerRun, open_target
+from dirscand.deliver.stats import RunStats
 from dirscand.state.fresh import FreshIndex
 from dirscand.storage.base import Abilities
 from dirscand.storage.inodes import Generations
@@ -54,7 +55,7 @@ def compress(path, to=None, keep_mtime=True):
 
 def eventually(condition, seconds=60):
     """Poll until `condition` gives something true. The deadline only ends a test that has failed."""
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + float(os.environ.get("EV", seconds))
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.03)
@@ -185,7 +186,7 @@ class Site:
         storage = self.storage(consumer.source.root)
         with (
             closing(FreshIndex(consumer.source, configuration.state, storage=storage)) as fresh,
-            closing(ConsumerRun(consumer, fresh, clock=self.clock)) as run,
+            ConsumerRun(consumer, fresh, clock=self.clock) as run,
         ):
             yield run
 
@@ -202,7 +203,9 @@ class Site:
         with (
             self.consumer_run(**options) as run,
             closing(open_target(run)) as target,
-            closing(Follower(run, target, threading.Event())) as follower,
+            closing(
+                Follower(run, target, threading.Event(), RunStats(names_leftovers_at_once=True))
+            ) as follower,
         ):
 
             def catch_up():
@@ -252,9 +255,9 @@ def build_slowfs(folder):
 
 
 @contextmanager
-def slow_mount(program, backing, point, microseconds=0, fault=None):
+def slow_mount(program, backing, point, microseconds=0, fault=None, **variables):
     Path(point).mkdir(exist_ok=True)
-    env = os.environ | ({"SLOWFS_FAULT": str(fault)} if fault else {})
+    env = os.environ | variables | ({"SLOWFS_FAULT": str(fault)} if fault else {})
     process = subprocess.Popen([program, backing, point, str(microseconds)], env=env)
     try:
         eventually(lambda: os.path.ismount(point) or process.poll() is not None)

@@ -5,12 +5,13 @@ import io
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
 import pytest
 
-from dirscand import __version__
+from dirscand import DirscandError, __version__
 from tests.support import COMMAND, ids, lines
 
 UTC = ["--timezone", "UTC"]
@@ -74,15 +75,16 @@ def test_long_work_shows_progress_on_a_terminal_only(site):
 def test_timeline_marks_gaps(site):
     for name, moment in {"a/1": "01T10", "a/2": "01T12", "b/1": "01T10", "a/3": "05T00"}.items():
         site.write(name, "xx", mtime=f"2018-01-{moment}:00:00")
-    rows = [line.split() for line in site.run("timeline", site.root, *UTC).stdout.splitlines()]
+    span = [site.root, *UTC, "--end", "2018-01-05"]
+    rows = [line.split() for line in site.run("timeline", *span).stdout.splitlines()]
     assert rows == [
         ["2018-01-01", "3", "6", "B", "#" * 40],
         ["2018-01-02", "0", "gap", "of", "3", "days"],
         ["2018-01-05", "1", "2", "B", "#" * 14],
     ]
-    hours = json.loads(site.run("timeline", site.root, "--by", "hour", "--json").stdout)
+    hours = json.loads(site.run("timeline", *span, "--by", "hour", "--json").stdout)
     assert [(slot["hours"], slot["files"]) for slot in hours] == [(1, 2), (1, 0), (1, 1), (83, 0), (1, 1)]
-    groups = site.run("timeline", site.root, *UTC, "--group-by", "logs/(.)/").stdout.splitlines()
+    groups = site.run("timeline", *span, "--group-by", "logs/(.)/").stdout.splitlines()
     assert [line.split()[:3] for line in groups] == [["a", "3", "#...#"], ["b", "1", "#...."]]
     assert "\x1b[" in on_terminal(site, "timeline", site.root)
 
@@ -161,3 +163,66 @@ def test_a_query_loads_nothing_heavy(site):
             "dateutil.parser",
             "pyarrow",
         }
+
+
+def test_marks_and_rejects_take_a_source(site):
+    site.write("a.json", "bad\n", mtime=1)
+    assert "window: any time" in site.run("ingest", site.root, status=3).stderr
+    assert "a.json" in site.run("rejects", site.root).stdout
+    assert len(json.loads(site.run("marks", site.root, "--json").stdout)) == 1
+
+
+def test_mistakes_are_named_truly(site):
+    site.configure(top='[consumers.store]\nsource = "logs"\nto = "out.db"')
+    assert "did you mean 'store'" in site.run("ingest", "--consumer", "stroe", status=2).stderr
+    for date, words in (("31/12/2016", "does not start with its year"), ("01/12/2016", "is ambiguous")):
+        assert words in site.run("query", "logs", "--start", date, status=2).stderr
+    with site.scanner(start="auto") as scanner:
+        list(scanner)
+        with pytest.raises(DirscandError, match="already open in this program"):
+            site.take()
+
+
+def test_status_tells_the_indexes_of_one_root_apart(site):
+    for flags in ([], ["--file-pattern", "a"], ["--exclude", "b"]):
+        site.run("query", site.root, *flags)
+    assert sorted(source["name"] for source in site.status()["sources"]) == [
+        "logs",
+        "logs (exclude b)",
+        "logs (file_pattern a)",
+    ]
+
+
+def test_a_programs_last_words_are_its_reason_and_it_needs_no_reader(site):
+    path = site.write("a.index", mtime=1)
+    shown = on_terminal(
+        site, "ingest", site.root, "--exec", "sh -c 'sleep 1; printf \"no room\" >&2; exit 4' {}"
+    )
+    assert ("no room\r\n" in shown, "ingesting" in shown) == (True, False)
+    explained = site.run("explain", site.root, path).stdout
+    assert ("sh exited with status 4: no room" in explained, "handler" in explained) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "content", [b"PK\3\4\x14\0\0\0\x08\0" + b"\0" * 30, "id,x\n1,a\n".encode("utf-16-le")]
+)
+def test_a_file_that_is_no_text_fails_and_is_not_held(site, content):
+    site.write("a.csv", content, mtime=1)
+    said = site.run("ingest", site.root, status=3).stderr
+    assert ("workbook" in said or "utf-16" in said, "held" in said) == (True, False)
+
+
+def test_marks_and_timelines_fit_80_columns(site):
+    for day in range(1, 29, 2):
+        site.write(
+            f"a-host-with-a-rather-long-name.rack-{day % 3}.example.org/{day}.json", mtime=f"2018-01-{day:02}"
+        )
+    site.run("ingest", site.root, "--to", "out.db")
+    for command, heading in (
+        (["timeline", site.root, "--by", "hour", "--group-by", "logs/([^/]+)/"], "group"),
+        (["timeline", site.root], "files"),
+        (["marks"], "mark"),
+    ):
+        shown = re.sub(r"\x1b\[[\d;]*m", "", on_terminal(site, *command)).splitlines()
+        assert heading in shown[0]
+        assert max(len(line) for line in shown if str(site.folder) not in line) <= 80

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -247,11 +248,20 @@ def test_the_server_crashes_in_mid_load(site, db):
             f"{n}.json",
             "".join(f'{{"id": {n * 10_000 + k + 1}, "pad": "{"x" * 200}"}}\n' for k in range(10_000)),
         )
-    process = site.start("ingest", site.root, "--to", db.url)
+    # The last file's filter holds the run until the server is down, so the load cannot end first.
+    site.write("last.jsonl", lines(200_001), mtime=time.time() + 60)
+    wait = f"while [ ! -e {site.folder}/go ]; do sleep 0.05; done; cat"
+    gated = {
+        "type": "jsonfile",
+        "extension": ".jsonl",
+        "filters": [{"path": "sh", "arguments": ["-c", wait]}],
+    }
+    process = site.start("ingest", site.root, "--to", db.url, "--handlers", json.dumps([gated, "jsonfile"]))
     eventually(lambda: db.sql("select batch from _dirscand_batches")[0][0] > 1)
     db.server.crash()
-    assert process.wait() in (0, 1)
+    (site.folder / "go").touch()
+    assert process.wait() == 1
     assert "Traceback" not in process.log.read_text()
     db.server.start()
     site.load(db.url)
-    assert loaded(db) == list(range(200_001))
+    assert loaded(db) == list(range(200_002))

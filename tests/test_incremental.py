@@ -413,7 +413,7 @@ def test_state_stops_growing(site):
     def sizes():
         databases = {path.parent.name: path for path in site.state.glob("*/*.db")}
         tables = {
-            "ledger": ("blocks", "keys", "states", "rejects"),
+            "ledger": ("blocks", "keys", "states", "set_aside"),
             "index": ("directories", "blocks", "days"),
         }
         return [

@@ -13,9 +13,12 @@ import tempfile
 import time
 import urllib.request
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from dirscand.config.configuration import Configuration
+from dirscand.daemon.supervisor import Supervised
 from tests.support import Site, eventually, free_port, ids, lines
 
 CONSUMER = '[consumers.store]\nsource = "logs"\nto = "out.db"\n'
@@ -68,7 +71,7 @@ def test_one_daemon_for_each_state_folder(site):
     assert f"process {daemon.pid}" in site.run("daemon", site.root, status=1).stderr
 
 
-def test_a_failing_consumer_backs_off_and_holds_up_no_other(site):
+def test_a_failing_consumer_holds_up_no_other(site):
     site.write("../blocked", "a file where a folder is needed")
     site.configure(top=CONSUMER + '[consumers.broken]\nsource = "logs"\nto = "jsonl:blocked/out"')
     daemon = site.daemon()
@@ -82,6 +85,20 @@ def test_a_failing_consumer_backs_off_and_holds_up_no_other(site):
     assert daemon.wait() == 0
     assert ids(site.published("blocked/out")) == [0, 1, 2]
     assert daemon.log.read_text().count("consumer broken: ") == 1
+
+
+def test_a_failing_consumer_is_started_again_after_longer_and_longer_pauses(site):
+    site.write("../blocked", "a file where a folder is needed")
+    configuration = Configuration(str(site.config), state_dir=str(site.state))
+    consumer = configuration.consumer(str(site.root), None, {}, {"to": f"jsonl:{site.folder}/blocked/out"})
+    clock = SimpleNamespace(seconds=0, monotonic=lambda: clock.seconds)
+    supervised, starts = Supervised(consumer, configuration.state, clock), []
+    for clock.seconds in range(16):
+        supervised.tend()
+        if supervised.status()["running"]:
+            starts.append(clock.seconds)
+            eventually(lambda: supervised.tend() or not supervised.status()["running"])
+    assert starts == [0, 1, 3, 7, 15]
 
 
 def test_consumers_end_with_a_killed_daemon_and_obey_requests(site):
@@ -114,11 +131,11 @@ def test_a_follower_watches_by_itself_and_gives_way_to_a_daemon(site):
 
 def test_a_follower_with_a_window_leaves_the_rest_owed(site):
     site.write("old/a.json", lines(1), mtime="2018-01-01")
-    site.write("soon/a.json", lines(2), mtime=time.time() + 3)
+    site.write("new/a.json", lines(2))
     window = ["--start", "2020", "--end", "now"]
     follower = site.start("ingest", site.root, "--to", "out.db", "--follow", *window)
     eventually(lambda: site.loaded() == [2])
-    site.write("new/a.json", lines(3))
+    site.write("../soon/a.json", lines(3), mtime=time.time() + 2).parent.rename(site.root / "soon")
     eventually(lambda: site.loaded() == [2, 3])
     follower.terminate()
     follower.wait()

@@ -69,9 +69,18 @@ def _shared_options_last(arguments: list[str]) -> list[str]:
     return kept + moved
 
 
+def _list_by_default(arguments: list[str]) -> list[str]:
+    """`rejects SOURCE` is short for `rejects list SOURCE`, and so for `marks`."""
+    if arguments[:1] not in (["marks"], ["rejects"]) or "--help" in arguments:
+        return arguments
+    group = getattr(importlib.import_module(f"dirscand.cli.{arguments[0]}"), arguments[0])
+    commands = {command.name or command.callback.__name__ for command in group.registered_commands}
+    return arguments if commands.intersection(arguments[1:2]) else [arguments[0], "list", *arguments[1:]]
+
+
 def run(arguments: list[str]) -> int:
     log_to_stderr()
-    arguments = _shared_options_last(arguments)
+    arguments = _list_by_default(_shared_options_last(arguments))
     try:
         app = build(arguments[0] if arguments and arguments[0] in COMMANDS else None)
         gc.freeze()

@@ -6,18 +6,19 @@ from dirscand.cli.options import Setup, Sources, with_setup
 from dirscand.cli.output import say
 from dirscand.config.source import Source
 from dirscand.dating.window import UNDATED, timestamp_text
-from dirscand.errors import ConfigError, require_program
+from dirscand.errors import ConfigError, DirscandError, require_program
 from dirscand.readers.reader import choose_handler, handlers_of, require_readers
 from dirscand.report.preview import samples
+from dirscand.sinks.destinations import try_destination
 
 
 @with_setup()
 def check(setup: Setup, sources: Sources = None) -> None:
-    """Validate the configuration, and try it on a few real names.
+    """Validate the configuration, and try it on real names and destinations.
 
     Example: dirscand check --config /etc/dirscand/dirscand.toml
     """
-    configuration, problems = setup.configuration, []
+    configuration, problems, unreachable = setup.configuration, [], []
     for source in setup.sources(sources):
         try:
             source.storage().require_root()
@@ -27,16 +28,21 @@ def check(setup: Setup, sources: Sources = None) -> None:
                 require_program("filters", step.command[0])
         except ConfigError as error:
             problems.append(f"source {source.name}: {error}")
-    for name in configuration.consumer_tables if not sources else ():
+    for name, table in configuration.consumer_tables.items():
+        if sources and not (isinstance(table, dict) and table.get("source") in sources):
+            continue
         try:
             consumer = configuration.consumer(None, name, setup.flags, {})
             if consumer.exec:
                 require_program(f"consumers.{name}.exec", consumer.exec[0])
+            try_destination(consumer)
             say(f"consumer {name}: {consumer.source.name} to {consumer.target}", bold=True)
         except ConfigError as error:
             problems.append(str(error))
-    if problems:
-        raise ConfigError("\n".join(problems))
+        except DirscandError as error:
+            unreachable.append(f"consumer {name}: {error}")
+    if problems or unreachable:
+        raise (ConfigError if problems else DirscandError)("\n".join(problems + unreachable))
     say("the configuration is valid", "green")
 
 

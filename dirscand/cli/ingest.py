@@ -1,7 +1,5 @@
 """`dirscand ingest`"""
 
-import signal
-import threading
 from contextlib import closing
 from typing import Annotated, Literal
 
@@ -51,6 +49,9 @@ def ingest(
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How long a program may run.")
     ] = None,
+    max_lag: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Have status report an older backlog.")
+    ] = None,
     files: Annotated[bool, typer.Option("--files", help="Print paths, not records.")] = False,
     null: Null = False,
     consumer: ConsumerName = None,
@@ -68,7 +69,13 @@ def ingest(
     """
     if follow and (dry_run or replay or cached):
         raise ConfigError("--follow does not go with --dry-run, --replay or --cached")
-    flags = {"to": to, "table": table, "key": key and ",".join(key), "on_rewrite": on_rewrite}
+    flags = {
+        "to": to,
+        "table": table,
+        "key": key and ",".join(key),
+        "on_rewrite": on_rewrite,
+        "max_lag": max_lag,
+    }
     flags_for_files = {"exec": program, "jobs": jobs, "timeout": timeout, "files": files}
     chosen = setup.configuration.consumer(source, consumer, setup.flags, flags | flags_for_files)
     window, separator = chosen.source.window(), b"\0" if null else b"\n"
@@ -78,7 +85,7 @@ def ingest(
             return _list_owed(chosen, view, Scope(window, replay=replay), null)
         previews = chosen.to.kind == "stdout" and not chosen.exec and on_terminal()
         keep_output_out(chosen, view.state)
-        with closing(ConsumerRun(chosen, view, moves_mark=not previews)) as run:
+        with ConsumerRun(chosen, view, moves_mark=not previews) as run:
             if follow:
                 stats = _follow(run, separator)
             else:
@@ -103,14 +110,8 @@ def _list_owed(consumer: Consumer, view: FreshIndex, scope: Scope, null: bool) -
 
 def _follow(run: ConsumerRun, separator: bytes) -> RunStats:
     from dirscand.deliver.follow import follow
-
-    def on_signal(number: int, _: object) -> None:
-        stop.set()
-        signal.signal(number, signal.SIG_DFL)  # a second one ends it at once, which loses nothing
+    from dirscand.stopping import stop_on_signals
 
     run.fresh.storage.require_root()
     log_to_stderr(service=True)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, on_signal)
-    return follow(run, stop, own_service=True, separator=separator)
+    return follow(run, stop_on_signals(run.health.close), own_service=True, separator=separator)

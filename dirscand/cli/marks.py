@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
-from dirscand.cli.output import exit_if, print_json, print_table, summarise
+from dirscand.cli.output import exit_if, on_terminal, print_json, print_table, say, summarise
 from dirscand.dating.expressions import resolve_time
 from dirscand.dating.window import EARLIEST, Window
 from dirscand.errors import ConfigError
@@ -60,9 +60,15 @@ def list_marks(setup: Setup, source: OptionalSource = None, as_json: AsJson = Fa
 
 
 def _list(setup: Setup, source: str | None, as_json: bool) -> None:
-    found = [describe(ledger, None) for ledger in chosen_ledgers(setup, source, None)]
+    found = [
+        describe(setup.configuration.state, ledger, None) for ledger in chosen_ledgers(setup, source, None)
+    ]
     if as_json:
         print_json(found)
+    elif on_terminal():  # a target is too long for a column
+        for entry in found:
+            say(f"{entry['name']}: from {entry['source']}, mark {entry['mark'] or 'none'}", bold=True)
+            say(f"  to {entry['target']}")
     else:
         keys = ("name", "source", "target", "mark")
         print_table(("consumer", *keys[1:]), ([entry[key] for key in keys] for entry in found))

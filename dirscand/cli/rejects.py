@@ -12,6 +12,7 @@ from dirscand.cli.marks import chosen_ledgers
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
 from dirscand.cli.output import print_table
 from dirscand.deliver.stats import POSSIBLE_GAP
+from dirscand.ledger.health import acknowledge
 from dirscand.ledger.ledger import Ledger
 from dirscand.report.consumers import failed_files
 from dirscand.text import counted
@@ -52,7 +53,7 @@ def _rows(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
         yield name, os.fsdecode(path), None, None, note
     for gap in ledger.gaps():
         yield name, os.fsdecode(gap.path), None, None, POSSIBLE_GAP
-    for reject in ledger.rejects():
+    for reject in ledger.rejects.rows():
         yield name, os.fsdecode(reject.path), reject.line or None, reject.number, reject.reason
 
 
@@ -74,18 +75,19 @@ def retry(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = 
     """
     for ledger in chosen_ledgers(setup, source, consumer):
         ledger.request_retry()
-        what = f"{counted(ledger.reject_count(), 'record')} and {counted(len(failed_files(ledger)), 'file')}"
+        what = f"{counted(ledger.rejects.count(), 'record')} and {counted(len(failed_files(ledger)), 'file')}"
         log.info("%s: the next ingest tries %s again", ledger.meta.name, what)
 
 
 @rejects.command()
 @with_setup(source_flags=False)
 def clear(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = None) -> None:
-    """Give up on bad records and possible gaps, so that status stops reporting them.
+    """Have status stop reporting bad records, gaps and a failed run.
 
     Example: dirscand rejects clear --consumer warehouse
     """
     for ledger in chosen_ledgers(setup, source, consumer):
+        acknowledge(setup.configuration.state, ledger.meta.name or "")
         records, gaps = ledger.clear_rejects()
         also = f" and {counted(gaps, 'possible gap')}" * bool(gaps)
         log.info("%s: gave up on %s%s", ledger.meta.name, counted(records, "record"), also)

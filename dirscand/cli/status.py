@@ -7,7 +7,7 @@ import typer
 from dirscand.cli.options import AsJson, Setup, Sources, with_setup
 from dirscand.cli.output import exit_if, print_json, say
 from dirscand.report.status import Report, gather
-from dirscand.text import byte_size, counted
+from dirscand.text import byte_size, counted, duration
 
 
 @with_setup()
@@ -53,12 +53,17 @@ def _print(report: Report) -> None:
     for consumer in report["consumers"]:
         say("")
         say(f"consumer {consumer['name']}: {consumer['target'] or 'has not run yet'}", bold=True)
+        if consumer["last_attempt"]:
+            ago = f"last caught up {consumer['last_success'] or 'never'}"
+            say(f"  runs     {'running' if consumer['running'] else 'not running'}; {ago}")
         say(f"  mark     {consumer['mark'] or 'none'}")
         if consumer["backlog_files"] is not None:
             size = (
                 "size unknown" if consumer["backlog_bytes"] is None else byte_size(consumer["backlog_bytes"])
             )
-            say(f"  backlog  {counted(consumer['backlog_files'], 'file')} ({size})")
+            say(
+                f"  backlog  {counted(consumer['backlog_files'], 'file')} ({size}){f', {duration(lag)} old' if (lag := consumer['lag_seconds']) else ''}"
+            )
         say(f"  rejects  {consumer['rejects']:,}")
         kinds = {
             "failed": "failed",

@@ -1,5 +1,7 @@
 """`dirscand timeline`"""
 
+import shutil
+import time
 from contextlib import closing
 from typing import Annotated, Literal
 
@@ -39,11 +41,14 @@ def timeline(
     if (groups or group) and not chosen.group_by:
         raise ConfigError("group_by: not set, so there are no groups", "pass --group-by REGEX")
     groups = not group and (groups or "group_by" in setup.flags)
-    scale, window = Scale(by == "hour", chosen.zone), chosen.window()
+    scale = Scale(by == "hour", chosen.zone)
+    window = scale.whole_steps(chosen.window())
     with closing(setup.view(chosen)) as view:
         view.update(window, effort(cached, refresh))
         lines = view.get(
-            lambda index: timelines(index, window, scale, chosen.group_by if groups or group else None)
+            lambda index: timelines(
+                index, window, scale, chosen.group_by if groups or group else None, int(time.time())
+            )
         )
         lines = {name: slots for name, slots in lines.items() if group in (None, name)}
         if not view.freshness.has_sizes:
@@ -78,6 +83,8 @@ def _as_object(slot: Slot, unit: str, group: str | None) -> dict[str, object]:
 
 def _print_bars(slots: list[Slot], scale: Scale, unit: str) -> None:
     most = max((slot.files for slot in slots), default=1)
+    if on_terminal():
+        say(f"{unit:<{16 if scale.hourly else 10}} {'files':>10} {'size':>9}", bold=True)
     for slot in slots:
         label = to_datetime(slot.start, scale.zone).strftime("%Y-%m-%d %H:%M" if scale.hourly else "%Y-%m-%d")
         if slot.files:
@@ -90,10 +97,17 @@ def _print_bars(slots: list[Slot], scale: Scale, unit: str) -> None:
 
 def _print_groups(lines: dict[str, list[Slot]], unit: str) -> None:
     """A strip for each group. Where a cell stands for several steps, one gap among them marks it."""
-    width = min(max((len(printable(name)) for name in lines), default=0), 40)
+    width = min(max((len(printable(name)) for name in lines), default=5), 30)
+    room = _STRIP
+    if on_terminal():
+        room = max(
+            8,
+            min(_STRIP, shutil.get_terminal_size().columns - width - len(" 1,000,000   gaps: 10,000 hours")),
+        )
+        say(f"{'group':<{width}} {'files':>9} oldest to newest; a dot is a gap", bold=True)
     for name, slots in lines.items():
         steps = sum(slot.length for slot in slots)
-        cells: list[list[int]] = [[] for _ in range(min(steps, _STRIP))]
+        cells: list[list[int]] = [[] for _ in range(min(steps, room))]
         at = 0
         for slot in slots:
             for cell in cells[at * len(cells) // steps : (at + slot.length - 1) * len(cells) // steps + 1]:
@@ -109,4 +123,6 @@ def _print_groups(lines: dict[str, list[Slot]], unit: str) -> None:
         )
         missing = sum(slot.length for slot in slots if not slot.files)
         note = typer.style(f"  gaps: {counted(missing, unit)}", fg="red") if missing else ""
-        typer.echo(f"{printable(name):<{width}} {sum(slot.files for slot in slots):>9,} {strip}{note}")
+        shown = printable(name)
+        shown = "…" + shown[1 - width :] if on_terminal() and len(shown) > width else shown
+        typer.echo(f"{shown:<{width}} {sum(slot.files for slot in slots):>9,} {strip}{note}")

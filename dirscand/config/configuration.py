@@ -12,6 +12,7 @@ from dirscand.config.source import SHARED_CHECKS, SOURCE_CHECKS, WINDOW_VARIABLE
 from dirscand.errors import ConfigError
 from dirscand.state.folder import State, group_id
 from dirscand.storage.mounts import unless_hung
+from dirscand.waits import waiting_for
 
 if TYPE_CHECKING:
     from dirscand.config.consumer import Consumer
@@ -149,7 +150,8 @@ class Configuration:
         """The path without links. A hung mount must not keep the index from answering."""
         resolved = unless_hung(lambda: os.path.realpath(path))
         if resolved is None and self._patient and os.fsencode(path) not in self.state.listed("roots"):
-            return os.path.realpath(path)  # a guess could give the source another ledger
+            with waiting_for(f"the file system of {path}"):
+                return os.path.realpath(path)  # a guess could give the source another ledger
         return resolved or path
 
     def consumer(
@@ -165,6 +167,11 @@ class Configuration:
         options |= _from_here(checker).table(flags, "", CONSUMER_CHECKS)
         checker.raise_problems()
         if not (spec := spec or options.get("source")):
+            if name and not where:
+                raise ConfigError(
+                    f"--consumer: none is configured as {name!r}{checks.nearest(name, self.consumer_tables)}",
+                    "one that is not configured needs its SOURCE too",
+                )
             raise ConfigError(f"{where}.source: missing" if where else "name a SOURCE, or a --consumer")
         if options.get("source", spec) != spec:
             raise ConfigError(f"{where}.source is {options['source']!r}, not {spec!r}")

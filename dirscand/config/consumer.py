@@ -59,6 +59,7 @@ class Consumer:
     roll_size: int = 128 * 2**20
     roll_age: float = 60.0
     in_daemon: bool = True
+    max_lag: float | None = None
 
     @property
     def table(self) -> str:
@@ -122,6 +123,7 @@ CONSUMER_CHECKS: dict[str, Check] = {
     "roll_size": checks.integer(1, 2**40),
     "roll_age": checks.duration,
     "in_daemon": checks.boolean,
+    "max_lag": checks.interval,
 }
 
 

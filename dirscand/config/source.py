@@ -45,6 +45,14 @@ class Selection:
     layout: tuple[str, ...] = ()
     timezone: str | None = None
 
+    def given(self) -> dict[str, Any]:
+        """The root, and the options that are not at their defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+    def describe(self) -> str:
+        values = {key: value for key, value in self.given().items() if key != "root"}
+        return ", ".join(f"{key} {' '.join(v) if isinstance(v, tuple) else v}" for key, v in values.items())
+
     @property
     def dated_by_stat(self) -> bool:
         return "file" in self.last_modified_methods and not self.last_modified_file_regex

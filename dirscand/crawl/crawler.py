@@ -31,8 +31,10 @@ from dirscand.index.writer import Writer
 from dirscand.pools import Pool, Task
 from dirscand.storage.base import Storage
 from dirscand.storage.stamps import NANO, NEVER_STATTED, DirectoryStamp
+from dirscand.waits import waiting_for
 
 _MAX_JOB = 900  # SQLite before 3.32 takes 999 parameters
+HUNG = "the file system does not answer"
 _PLENTY_OF_CALLS = 15_000  # this much work hints that there is enough more to pay for processes
 
 
@@ -70,10 +72,13 @@ class Crawler:
         outputs: tuple[bytes, ...],
         pool: Pool,
         observer: Observer | None = None,
+        patience: float = float("inf"),
     ) -> None:
+        """A directory that has not answered within `patience` is noted as hung, and its pass goes on without it."""
         self.writer = Writer(connection, source.selection.dated_by_stat)
         self.calls = 0
         self.met_network = False
+        self.late = Pass(full=True)  # what is left to do where a hung directory has answered after all
         self._index = Index(connection)
         self._source = source
         self._storage = storage
@@ -86,6 +91,10 @@ class Crawler:
         # Scans of one directory must reach the index in the order they were made. Scans of
         # different names that come from one listing may overlap, so they share a count.
         self._busy: dict[int, int] = {}
+        self._patience = patience
+        self._flying: dict[int, tuple[_Job, float]] = {}  # with when each was started, the oldest first
+        self._hung: dict[int, _Job] = {}
+        self._suspects: set[int] = set()  # these shared an overdue task, and each gets one of its own
         self._not_before = 0.0
         self._network = False
         self._clocks: dict[int, int] | None = None
@@ -100,6 +109,8 @@ class Crawler:
             self.writer.directories.add_root(Subdirectory(root, False, span, period), network)
             self.writer.meta.set("name", os.fsencode(self._source.name))
             self.writer.meta.set("root", root)
+        if self.writer.meta.get("options") is None:
+            self.writer.meta.set("options", os.fsencode(self._source.selection.describe()))
         if self.writer.meta.get("outputs", b"") != (listed := b"\0".join(self._outputs)):
             self.writer.meta.set("outputs", listed)
             for output in self._outputs:
@@ -121,20 +132,25 @@ class Crawler:
         """Do one pass to its end. What is committed on the way survives an interruption."""
         committed = time.monotonic()
         while not work.done:
-            delay = self.step([work])
-            if delay:
-                self._collect(min(delay, 1.0))
+            with waiting_for(self._what_is_awaited):
+                while (delay := self.step([work])) and not self._collect(min(delay, 0.5)) and work.in_flight:
+                    pass
             if time.monotonic() - committed > 1:
                 self.writer.commit()
                 committed = time.monotonic()
             on_progress(work.visited)
         self.writer.commit()
 
+    def _what_is_awaited(self) -> str:
+        oldest = next(iter(self._flying.copy().values()), None)
+        return f"the file system to answer for {os.fsdecode(oldest[0].directories[0].path if oldest else self._source.root)}"
+
     def step(self, passes: Sequence[Pass]) -> float:
         """Start and finish what can be, earlier passes first. Returns how long there is nothing to do."""
         plenty = self.calls > _PLENTY_OF_CALLS and any(len(p.directories) + len(p.named) > 16 for p in passes)
         self._pool.widen(network=self._network, plenty=plenty)
         now, delay = time.monotonic(), float("inf")
+        self._give_up_on_overdue(now)
         for work in passes:
             if (wait := max(work.not_before, self._not_before) - now) > 0 and not work.done:
                 delay = min(delay, wait)
@@ -144,11 +160,41 @@ class Crawler:
                 delay = 0
         return 0 if self._collect(0) else delay
 
+    def _give_up_on_overdue(self, now: float) -> None:
+        """One directory that hangs must not hold up its pass, nor those that share its task."""
+        for key, (job, started) in list(self._flying.items()):
+            if now - started < self._patience:
+                return
+            work, directories, names = job
+            del self._flying[key]
+            self._in_flight -= 1
+            work.in_flight -= 1
+            if len(directories) == 1:  # it stays busy until its task returns, so that no others pile up on it
+                self._hung[key] = job
+                self.writer.begin()
+                self.writer.directories.record_error(directories[0].id, HUNG)
+                continue
+            work.job_size = 1
+            for at, directory in enumerate(directories):
+                self._release(directory.id)
+                work.named.append((directory.id, *names[at])) if names else work.directories.append(
+                    directory.id
+                )
+                self._suspects.add(directory.id)
+
+    def _release(self, directory: int) -> None:
+        if (others := self._busy.pop(directory) - 1) > 0:
+            self._busy[directory] = others
+
+    def _is_hung(self, directory: int) -> bool:
+        return any(job.directories[0].id == directory for job in self._hung.values())
+
     def _start(self, work: Pass) -> bool:
         """Take some of a pass's work; False if there is none that can start now."""
         share = max(1, min(work.job_size, (len(work.named) or len(work.directories)) // self._pool.width))
         if work.rate or self._source.max_ops_per_second:
             share = min(share, max(1, self.chunk // 64))
+        share = 1 if self._suspects else share
         job = self._take_names(work, share) or self._take_directories(work, share)
         if job and job.directories:
             self._submit(job)
@@ -162,6 +208,8 @@ class Crawler:
             if directory in taken or len(taken) == share:
                 work.named.appendleft(entry)
                 break
+            if self._is_hung(directory):
+                continue  # it is in error, so it is listed whole once it answers
             if busy < 0 or (busy and outside):
                 work.named.append(entry)
             else:
@@ -179,6 +227,8 @@ class Crawler:
             return None
         ids = work.directories[-share:]
         del work.directories[-share:]
+        if self._hung and not (ids := [directory for directory in ids if not self._is_hung(directory)]):
+            return _Job(work, [], None)
         if waiting := [directory for directory in ids if directory in self._busy]:
             work.directories[:0] = waiting
             if not (ids := [directory for directory in ids if directory not in self._busy]):
@@ -213,13 +263,17 @@ class Crawler:
             ]
             for directory, (_, outside) in zip(directories, names):
                 self._busy[directory.id] = -1 if outside else self._busy.get(directory.id, 0) + 1
-        self._network |= any(directory.network for directory in directories)
+        self._network |= any(
+            d.network or (d.stamp is None and self._storage.is_network_mount(d.path)) for d in directories
+        )
         self.met_network |= self._network
         self._pool.widen(network=self._network, plenty=False)
         storage = self._storage.uncached() if work.revalidates else self._storage
         self._in_flight += 1
         work.in_flight += 1
         seconds = {"inline": 0.01, "cluster": 1.0}.get(self._pool.kind, 0.05)
+        self._suspects.difference_update(directory.id for directory in directories)
+        self._flying[id(job)] = job, time.monotonic()
         task = self._pool.submit(
             scan_directories,
             storage,
@@ -244,7 +298,12 @@ class Crawler:
         finished += [self._finished.get() for _ in range(self._finished.qsize())]
         self.writer.begin()
         for job, task in finished:
-            self._apply(job, self._pool.result(task))
+            if self._flying.pop(id(job), None):
+                self._apply(job, self._pool.result(task))
+            elif self._hung.pop(id(job), None):  # its own pass has gone on
+                self._in_flight += 1
+                self.late.in_flight += 1
+                self._apply(job._replace(work=self.late), self._pool.result(task))
         return True
 
     def _apply(self, job: _Job, report: ScanResult) -> None:
@@ -258,8 +317,7 @@ class Crawler:
         removed = self._reconciler.removed
         entered: list[int] = []
         for at, directory in enumerate(directories):
-            if (others := self._busy.pop(directory.id) - 1) > 0:
-                self._busy[directory.id] = others
+            self._release(directory.id)
             if directory.id in removed:
                 continue
             if at >= len(report.results):
@@ -347,8 +405,12 @@ class Crawler:
         device = DirectoryStamp.unpack(directory.stamp).device if directory.stamp else 0
         return self._clocks.get(device, 0) - DAY * NANO
 
+    @property
+    def has_hung_tasks(self) -> bool:
+        return bool(self._hung)
+
     def release_workers(self) -> None:
         """Between passes: give up the workers, and what was learnt about the storage."""
-        if not self._in_flight:
+        if not (self._in_flight or self._hung):
             self._pool.close()
             self._network, self._clocks = False, None

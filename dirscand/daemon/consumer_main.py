@@ -9,8 +9,6 @@ import pickle
 import signal
 import sqlite3
 import sys
-import threading
-import time
 from contextlib import closing
 
 from dirscand.deliver.follow import follow
@@ -18,33 +16,17 @@ from dirscand.deliver.run import ConsumerRun, keep_output_out
 from dirscand.errors import DirscandError, reason
 from dirscand.logs import log_to_stderr
 from dirscand.state.fresh import FreshIndex
-
-GRACE_SECONDS = 3.0
-
-
-def _stop_with_daemon(stop: threading.Event) -> None:
-    while os.read(0, 1):
-        pass
-    stop.set()
-    time.sleep(GRACE_SECONDS)  # it may hang on a dead mount, and being killed loses nothing
-    os._exit(1)
+from dirscand.stopping import stop_on_signals
 
 
 def main() -> None:
     consumer, state = pickle.load(sys.stdin.buffer)
     log_to_stderr(service=True)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
     signal.signal(signal.SIGHUP, lambda *_: None)
-    threading.Thread(target=_stop_with_daemon, args=[stop], daemon=True).start()
     try:
         keep_output_out(consumer, state)
-        with (
-            closing(FreshIndex(consumer.source, state)) as fresh,
-            closing(ConsumerRun(consumer, fresh)) as run,
-        ):
-            follow(run, stop, own_service=False)
+        with closing(FreshIndex(consumer.source, state)) as fresh, ConsumerRun(consumer, fresh) as run:
+            follow(run, stop_on_signals(run.health.close, also=0), own_service=False)
     except (DirscandError, OSError, sqlite3.Error) as error:
         os.write(int(sys.argv[1]), reason(error).encode(errors="replace")[:1000])
         os._exit(1)

@@ -40,6 +40,13 @@ _GAUGES = {
         ("mark_timestamp_seconds", "mark", "The newest derived time that was delivered."),
         ("rejects", "rejects", "Records that were set aside."),
         ("failed_files", "failed_files", "Files that could not be delivered."),
+        ("held_files", "held_files", "Files whose end may still be being written."),
+        ("unhandled_files", "unhandled_files", "Files that no reader takes."),
+        ("possible_gaps", "possible_gaps", "Logs that were replaced, and whose content was found nowhere."),
+        ("lag_seconds", "lag_seconds", "The age of the backlog."),
+        ("last_attempt_timestamp_seconds", "last_attempt", "When a run last began."),
+        ("last_success_timestamp_seconds", "last_success", "When all that was owed was last delivered."),
+        ("last_error_timestamp_seconds", "last_error_time", "When a run last failed."),
         ("problems", "problems", "Things that need attention."),
     ),
 }

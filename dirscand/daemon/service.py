@@ -2,6 +2,7 @@
 
 import logging
 import os
+import resource
 import signal
 import socket
 import time
@@ -16,7 +17,7 @@ from dirscand.config.consumer import Consumer
 from dirscand.config.source import Source
 from dirscand.daemon.notify import Notifier
 from dirscand.daemon.supervisor import Supervised
-from dirscand.errors import DirscandError
+from dirscand.errors import ConfigError, DirscandError
 from dirscand.index.schema import index_key
 from dirscand.state.locks import Lock
 from dirscand.text import counted, printable
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from dirscand.daemon.metrics import Metrics
 
 log = logging.getLogger(__name__)
+_DESCRIPTORS_PER_INDEX = 7  # a lock, a socket, SQLite's three, inotify, and one to wake its thread
 _SHUTDOWN_SECONDS = 4.0
 
 
@@ -47,6 +49,19 @@ def _strictest(one: Source, other: Source) -> Source:
     )
 
 
+def _require_descriptors(duties: Duties) -> None:
+    indexes = len({index_key(source.selection) for source in duties.sources})
+    needed = _DESCRIPTORS_PER_INDEX * indexes + 2 * len(duties.consumers) + 64
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > hard >= 0:
+        raise ConfigError(
+            f"{counted(indexes, 'source')} need {needed:,} open files, and the limit is {hard:,}",
+            "raise it with LimitNOFILE= or ulimit -n",
+        )
+    wanted = max(soft, 4 * needed)  # crawls and questions take more for a while
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard >= 0 else wanted, hard))
+
+
 class Service:
     def __init__(self, load: Callable[[], Duties]) -> None:
         self._load = load
@@ -59,6 +74,7 @@ class Service:
         self._metrics: Metrics | None = None
 
     def run(self) -> None:
+        _require_descriptors(self._duties)
         self._state.prepare(revoke=True)
         lock = Lock(self._state.path("run", "daemon.lock"))
         if not lock.acquire(f"process {os.getpid()} on {socket.gethostname()}"):
@@ -123,6 +139,7 @@ class Service:
             duties = self._load()
             if duties.configuration.state.folder != self._state.folder:
                 raise DirscandError("state_dir has changed, which needs a restart")
+            _require_descriptors(duties)
             duties.configuration.state.prepare(revoke=True)
             self._adopt(duties)
             log.info("reloaded the configuration")

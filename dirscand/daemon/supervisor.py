@@ -5,34 +5,36 @@ import os
 import pickle
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
+from dirscand.backoff import Backoff
+from dirscand.clock import SYSTEM_CLOCK, Clock
 from dirscand.config.consumer import Consumer
 from dirscand.programs import describe_exit
 from dirscand.state.folder import State
 from dirscand.watch.control import Message
 
 log = logging.getLogger(__name__)
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
+_LONGEST_PAUSE = 300.0
 _HEALTHY_AFTER = 10.0
 
 
 class Supervised:
-    def __init__(self, consumer: Consumer, state: State) -> None:
+    def __init__(self, consumer: Consumer, state: State, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self.consumer = consumer
         self._state = state
         self._process: subprocess.Popen[bytes] | None = None
         self._complaints = -1
         self._started = self._next_start = 0.0
-        self._pause = _FIRST_PAUSE
+        self._backoff = Backoff(_LONGEST_PAUSE)
         self._error: str | None = None
 
     def status(self) -> Message:
         return {"running": self._process is not None, "error": self._error}
 
     def tend(self) -> None:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if self._process is None:
             if now >= self._next_start:
                 self._start()
@@ -41,10 +43,9 @@ class Supervised:
             self._error = complaint or f"its process {describe_exit(status)}"
             log.error("consumer %s: %s; it will be tried again", self.consumer.name, self._error)
             self.wait(0)
-            self._next_start, self._pause = now + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+            self._next_start = now + self._backoff.after_failure(now - self._started)
         elif now - self._started > _HEALTHY_AFTER:
             self._error = None
-            self._pause = _FIRST_PAUSE if now - self._started > _LONGEST_PAUSE else self._pause
 
     def _start(self) -> None:
         self._complaints, theirs = os.pipe()
@@ -52,7 +53,7 @@ class Supervised:
         command = [sys.executable, "-P", "-m", "dirscand.daemon.consumer_main", str(theirs)]
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs], bufsize=0)
         os.close(theirs)
-        self._started = time.monotonic()
+        self._started = self._clock.monotonic()
         assert self._process.stdin
         with suppress(BrokenPipeError):  # not as arguments, which every user can read
             self._process.stdin.write(pickle.dumps((self.consumer, self._state)))

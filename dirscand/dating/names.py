@@ -49,6 +49,8 @@ def read_date(text: str, zone: tzinfo, strptime_format: str | None = None) -> tu
             raise NotADate("has an impossible UTC offset") from None
         return date_from_fields(list(map(int, filter(None, fields))), zone)
     if _YEAR_LAST.fullmatch(text) or _DAY_AND_MONTH.search(text):
+        if max(map(int, re.findall(r"\d\d?", (_DAY_AND_MONTH.search(text) or [text])[0])[:2])) > 12:
+            raise NotADate("does not start with its year, as 2016-12-31 does")
         raise NotADate("is ambiguous: day and month could be either way round")
     return _spelled_out(text, zone)
 

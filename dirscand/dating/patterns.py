@@ -4,12 +4,17 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 from dirscand.errors import ConfigError
 
 FLAGS = "imsxuADSUXJn"
-_DELIMITED = re.compile(rf"([/#~!@%|;,`])(.*)\1([{FLAGS}]*)", re.S)
+_DELIMITED = re.compile(rf"([/#~!@%|;,`+])(.*)\1([{FLAGS}]*)", re.S)
+_BRACKETED = re.compile(rf"([{{<(\[])(.*)([}}>)\]])([{FLAGS}]*)", re.S)
+_QUOTED_OR_ESCAPE = re.compile(
+    r"\\Q.*?(?:\\E|\Z)|\\x(?:\{\s*([0-9A-Fa-f]+)\s*\}|([0-9A-Fa-f]{0,2}))|\\.", re.S
+)
 _MAY_MATCH_DIGIT = re.compile(r"\d|\\[dwSpPNXHV]|(?<!\\)\.|\[\^|\[:")
 
 
@@ -17,21 +22,45 @@ class TooCostly(ConfigError, ValueError):
     """Matching one name has hit PCRE's limit."""
 
 
+def _body_and_flags(text: str) -> tuple[str, str]:
+    # "/logs/2018/x" has a bare slash inside, so its outer slashes are not delimiters.
+    if (found := _DELIMITED.fullmatch(text)) and not (
+        found[3] and re.search(rf"(?<!\\){re.escape(found[1])}", found[2])
+    ):
+        return found[2], found[3]
+    if (found := _BRACKETED.fullmatch(text)) and found[1] + found[3] in ("{}", "<>", "()", "[]"):
+        opening, body, closing, flags = found.groups()
+        depths = accumulate((c == opening) - (c == closing) for c in re.sub(r"\\.", "", body))
+        # "(a|b)s" and "[0-9]x" are good bare patterns. With an anchor before the flags, or an "i", they are not.
+        is_php = opening in "{<" or (flags and (body.endswith("$") or (opening, flags[0]) == ("(", "i")))
+        if is_php and min(depths, default=0) >= 0:
+            return body, flags
+    return text, ""
+
+
+def _with_octal_escapes(body: str) -> str:
+    """The binding reads \\x as JavaScript does, and has no switch for that. \\o means the same to both."""
+
+    def octal(escape: re.Match[str]) -> str:
+        return (
+            f"\\o{{{int(escape[1] or escape[2] or '0', 16):o}}}" if escape[0].startswith("\\x") else escape[0]
+        )
+
+    return _QUOTED_OR_ESCAPE.sub(octal, body)
+
+
 class Pattern:
     def __init__(self, text: str) -> None:
         import pcre2
 
-        delimited = _DELIMITED.fullmatch(text)
-        # "/logs/2018/x" has a bare slash inside, so its outer slashes are not delimiters.
-        if delimited and delimited[3] and re.search(rf"(?<!\\){re.escape(delimited[1])}", delimited[2]):
-            delimited = None
-        self.body, flags = (delimited[2], delimited[3]) if delimited else (text, "")
+        self.body, flags = _body_and_flags(text)
+        body = _with_octal_escapes(self.body)
         inline = "".join(flag for flag in flags if flag in "imsxUJn")
         prefix = "(*UTF)(*UCP)" * ("u" in flags) + (f"(?{inline})" if inline else "")
         self._error = pcre2.LibraryError
         try:
             self._compiled = pcre2.compile(
-                os.fsencode(prefix + (rf"\A(?:{self.body})" if "A" in flags else self.body)), pcre2.ASCII
+                os.fsencode(prefix + (rf"\A(?:{body})" if "A" in flags else body)), pcre2.ASCII
             )
         except (pcre2.PatternError, pcre2.LibraryError) as error:
             raise ValueError(f"{text!r} is not a valid regular expression: {error}") from None

@@ -8,6 +8,7 @@ from dirscand.deliver.messages import Parcel
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import EntryState, Update
 from dirscand.readers.batch import Batch
 
@@ -51,7 +52,7 @@ class CallerTarget(Target):
             done.append(update)
         if done:
             self.ledger.begin()
-            self.ledger.apply(done, self.ledger.meta.batch + 1)
+            self.ledger.apply(done, Head(self.ledger.meta.batch + 1))
 
     def commit(self) -> None:
         self.record_progress()

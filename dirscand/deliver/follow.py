@@ -5,12 +5,14 @@ import threading
 from collections.abc import Generator
 from contextlib import closing
 
+from dirscand.backoff import Backoff
 from dirscand.crawl.reconcile import RACY_SECONDS
 from dirscand.dating.window import DAY, Window
 from dirscand.deliver.kept import KeptFiles
 from dirscand.deliver.run import REVISITED, ConsumerRun, open_target
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
+from dirscand.errors import DestinationError
 from dirscand.ledger.model import Entry, EntryState
 from dirscand.watch.service import IndexService
 
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY = 0.03  # at the index's sequence number, which costs microseconds
 _SYNC_EVERY = 1.0  # with its service; this also gives held files another look
 _REVISIT_EVERY = 0.2  # entries that may change unseen
+_VERIFY_EVERY = 2.0  # that the destination is still as we left it
+_LONGEST_PAUSE = 30.0
 _RETRY_AFTER = 30.0  # a file that could not be read
 _REPORT_EVERY = 60.0
 
@@ -25,11 +29,11 @@ _REPORT_EVERY = 60.0
 class Follower:
     """Each call of `catch_up` delivers what has changed since the last."""
 
-    def __init__(self, run: ConsumerRun, target: Target, stop: threading.Event) -> None:
-        self.stats = RunStats(names_leftovers_at_once=True)
+    def __init__(self, run: ConsumerRun, target: Target, stop: threading.Event, stats: RunStats) -> None:
+        self.stats = stats
         self._run, self._target, self._stop = run, target, stop
         self._kept = KeptFiles(run.ledger, run.read_options(target, follows=True).terms)
-        self._revisited = self._revisited_all = -float("inf")
+        self._revisited = self._revisited_all = self._verified = -float("inf")
         if not target.whole_files:
             self._kept.keep(list(run.ledger.entries_in(*REVISITED)))
 
@@ -39,6 +43,10 @@ class Follower:
     def catch_up(self, window: Window) -> None:
         run, target, stats, now = self._run, self._target, self.stats, self._run.clock.monotonic()
         stats.start_over()
+        started = run.clock.now()
+        if now - self._verified >= _VERIFY_EVERY:  # each commit checks for itself too
+            self._verified = now
+            target.verify()
         states: tuple[EntryState, ...] = (EntryState.PARTIAL,)
         everything = now - self._revisited_all >= min(_REPORT_EVERY, run.consumer.source.sweep_interval / 2)
         if everything or now - self._revisited >= _REVISIT_EVERY:
@@ -51,6 +59,9 @@ class Follower:
         run.work(run.deliver(target, scope, stats, self._kept), stats, self._stop.is_set)
         if not self._stop.is_set():
             target.flush_if_due(final=False)
+            run.health.succeeded(started, at_once=False)
+        if target.was_emptied():
+            run.health.note_emptied(f"table {run.consumer.table}")
 
     def _drained(self) -> Generator[None, None, None]:
         for parcel in self._kept.drain(self._run.read_options(self._target, follows=True)):
@@ -70,47 +81,71 @@ class Follower:
 def follow(
     run: ConsumerRun, stop: threading.Event, *, own_service: bool, separator: bytes = b"\n"
 ) -> RunStats:
-    """Until `stop` is set. With `own_service`, watch the tree ourselves whenever no daemon does."""
-    consumer, source, fresh = run.consumer, run.consumer.source, run.fresh
-    service: IndexService | None = None
-    seen = None
-    next_sync = next_report = 0.0
-    reported = 0
-    with (
-        closing(open_target(run, separator=separator)) as target,
-        closing(Follower(run, target, stop)) as follower,
-    ):
-        stats = follower.stats
-        try:
-            while not stop.is_set():
-                now, window = run.clock.monotonic(), source.window()
-                if due := now >= next_sync:
-                    if (
-                        own_service
-                        and not fresh.freshness.served
-                        and not (service and service.thread.is_alive())
-                    ):
-                        service = IndexService(source, fresh.state, temporary=True)
-                        service.tried.wait()
-                    before = fresh.freshness.problems
-                    for problem in set(fresh.update(window, changes=True).problems).difference(before):
-                        log.warning(problem)
-                    # Without a service each update is a whole crawl.
-                    next_sync = run.clock.monotonic() + (
-                        _SYNC_EVERY if fresh.freshness.served else min(source.poll_interval, 5.0)
-                    )
-                sequence = fresh.get(lambda index: index.sequence)
-                if due or sequence != seen:
-                    seen = sequence
-                    follower.catch_up(window)
-                if now >= next_report and stats.files > reported:
-                    log.info(
-                        "%s: %s so far", consumer.name, stats.summary(records=not consumer.hands_over_files)
-                    )
-                    next_report, reported = now + _REPORT_EVERY, stats.files
-                stop.wait(_LOOK_EVERY)
-            target.flush_if_due(final=True)
-        finally:
-            if service:
-                service.stop()
+    """Until `stop` is set. With `own_service`, watch the tree ourselves whenever no daemon does.
+
+    A destination that fails is opened again, after longer and longer pauses. One that cannot be opened
+    at the start is more likely a mistake, and ends the run.
+    """
+    stats, backoff = RunStats(names_leftovers_at_once=True), Backoff(_LONGEST_PAUSE)
+    target: Target | None = open_target(run, separator=separator)
+    with closing(_Watching(run, own_service)) as watching:
+        while target or not stop.is_set():
+            started = run.clock.monotonic()
+            try:
+                target = target or open_target(run, separator=separator)
+                with closing(target), closing(Follower(run, target, stop, stats)) as follower:
+                    _keep_up(run, follower, watching, stop)
+                    target.flush_if_due(final=True)
+            except DestinationError as error:
+                run.note_failure(error)
+                log.warning("%s: %s; it will be tried again", run.consumer.name, error.message)
+                stop.wait(backoff.after_failure(run.clock.monotonic() - started))
+            target, run.progress = None, None
     return stats
+
+
+class _Watching:
+    """Keeps the follower's index fresh."""
+
+    def __init__(self, run: ConsumerRun, own_service: bool) -> None:
+        self._fresh, self._own_service = run.fresh, own_service
+        self._service: IndexService | None = None
+
+    def sync(self, window: Window) -> float:
+        """Returns the seconds until the next time."""
+        fresh, before = self._fresh, self._fresh.freshness
+        if (
+            self._own_service
+            and not before.served
+            and not (self._service and self._service.thread.is_alive())
+        ):
+            self._service = IndexService(fresh.source, fresh.state, temporary=True)
+            self._service.tried.wait()
+        after = fresh.update(window, changes=True)
+        for problem in set(after.problems).difference(before.problems):
+            log.warning(problem)
+        # Without a service each update is a whole crawl.
+        return _SYNC_EVERY if after.served else min(fresh.source.poll_interval, 5.0)
+
+    def close(self) -> None:
+        if self._service:
+            self._service.stop()
+
+
+def _keep_up(run: ConsumerRun, follower: Follower, watching: _Watching, stop: threading.Event) -> None:
+    consumer, stats = run.consumer, follower.stats
+    seen, reported = None, stats.files
+    next_sync = next_report = 0.0
+    while not stop.is_set():
+        now, window = run.clock.monotonic(), consumer.source.window()
+        if due := now >= next_sync:
+            run.ledger.require_in_place()
+            next_sync = watching.sync(window) + run.clock.monotonic()
+        sequence = run.fresh.get(lambda index: index.sequence)
+        if due or sequence != seen:
+            seen = sequence
+            follower.catch_up(window)
+        if now >= next_report and stats.files > reported:
+            log.info("%s: %s so far", consumer.name, stats.summary(records=not consumer.hands_over_files))
+            next_report, reported = now + _REPORT_EVERY, stats.files
+        stop.wait(_LOOK_EVERY)

@@ -1,5 +1,6 @@
 """The delivery loop: owed, grouped, decided, read and committed, in that order."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -16,6 +17,8 @@ from dirscand.identity.grouping import Grouping
 from dirscand.identity.widening import Widening
 from dirscand.ledger.model import Entry, EntryState, Update, stream_ids
 from dirscand.ledger.worklist import Claim, Owed, Worklist
+from dirscand.text import counted, duration
+from dirscand.waits import waiting_for
 
 _ROUNDS = 8  # files that are still on the move after so many looks stay owed
 
@@ -35,7 +38,7 @@ class Delivery:
         self._target, self._ledger, self._stats = target, target.ledger, stats
         self._pipeline, self._terms = pipeline, pipeline.options.terms
         self._widening, self._kept = widening, kept
-        self._retries = self._ledger.retries()
+        self._retries = self._ledger.rejects.wanted_again()
         self._again = Worklist()
         self._unsettled = Worklist()
         self._settled_at = 0.0
@@ -49,13 +52,9 @@ class Delivery:
         if self._unsettled:  # once, for all of them together
             clock, unsettled, self._unsettled = self._terms.clock, self._unsettled, Worklist()
             with closing(unsettled):
-                while (left := self._settled_at - clock.monotonic()) > 0:
-                    self._stats.waiting_for = (
-                        f"{len(unsettled):,} of its files to settle, for {left:.0f} s more"
-                    )
-                    yield
-                    clock.sleep(min(left, 0.25))
-                self._stats.waiting_for = None
+                what = f"{counted(len(unsettled), 'file')} to be unchanged for {duration(self._terms.settle)} (settle)"
+                with waiting_for(what, is_trouble=False):
+                    clock.sleep(self._settled_at - clock.monotonic())
                 yield from self._rounds(unsettled)
 
     def _rounds(self, work: Worklist) -> Iterator[None]:
@@ -75,7 +74,10 @@ class Delivery:
             work, self._ledger, has_inodes=can.renames, by_content=not self._target.whole_files
         )
         if self._widening:
-            grouping.link(self._widening.links(work))
+            with waiting_for(
+                lambda: f"the file system of {os.fsdecode(self._terms.storage.root)}", is_trouble=False
+            ):
+                grouping.link(self._widening.links(work))
             yield from self._fail_unsearchable(work, self._widening.failures)
         for outcome in self._pipeline.decide(grouping.groups()):
             work.remove(outcome.decided)

@@ -15,10 +15,12 @@ from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.errors import reason
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import EntryState, Update
-from dirscand.programs import describe_exit, kill_group, wait_or_kill
+from dirscand.programs import describe_exit, kill_group, pass_on_messages, wait_or_kill
 from dirscand.readers.position import START
 from dirscand.text import printable
+from dirscand.waits import waiting_for
 
 _MAX_PATHS, _MAX_BYTES = 1000, 100_000  # for one command
 
@@ -88,7 +90,10 @@ class PathTarget(Target):
 
     def _reap(self, leave: int, stats: RunStats) -> Iterator[None]:
         while len(self._calls) > leave:
-            for done in wait(self._calls, 0.25, FIRST_COMPLETED).done:
+            with waiting_for(f"{os.path.basename(self._consumer.exec[0])} to finish", is_trouble=False):
+                while not (finished := wait(self._calls, 0.25, FIRST_COMPLETED).done):
+                    yield
+            for done in finished:
                 self._finish(self._calls.pop(done), done.result(), stats)
             yield
 
@@ -100,13 +105,20 @@ class PathTarget(Target):
         ]
         name = os.path.basename(self._consumer.exec[0])
         try:
-            process = subprocess.Popen([program, *arguments], stdin=subprocess.DEVNULL, process_group=0)
+            process = subprocess.Popen(
+                [program, *arguments], stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, process_group=0
+            )
         except OSError as error:
             return f"{name} cannot be run: {reason(error)}"
         self._processes.add(process)
+        last_words = pass_on_messages(process)
         status = wait_or_kill(process, self._consumer.timeout)
         self._processes.discard(process)
-        return None if status == 0 else f"{name} {describe_exit(status)}"
+        return (
+            None
+            if status == 0
+            else ": ".join(filter(None, (f"{name} {describe_exit(status)}", last_words())))
+        )
 
     def _finish(self, updates: list[Update], failure: str | None, stats: RunStats) -> None:
         if failure:
@@ -117,7 +129,7 @@ class PathTarget(Target):
                 "since": self._clock.now(),
             }
             updates = [Update(replace(update.entry, **owed)) for update in updates]
-        self.ledger.apply(updates, self.ledger.meta.batch + 1)
+        self.ledger.apply(updates, Head(self.ledger.meta.batch + 1))
         stats.add(updates)
 
     def close(self) -> None:

@@ -1,8 +1,11 @@
 """Decide and read many files, on a pool where that pays, and hand the results on in order."""
 
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from contextlib import AbstractContextManager
+from itertools import islice, starmap
+from typing import TypeVar
 
 from dirscand.deliver.messages import Parcel, ReadJob, ReadJobs, ReadOptions
 from dirscand.deliver.reading import PARCEL_BYTES, read_files, read_files_up_to
@@ -11,12 +14,18 @@ from dirscand.identity.model import Group
 from dirscand.identity.names import COMPRESSED_SUFFIXES
 from dirscand.pools import Pool, Task
 from dirscand.storage.stamps import size_of
+from dirscand.waits import waiting_for
 
+T = TypeVar("T")
 _MIB = 2**20
 _PER_FILE = 1024  # opening a file costs about as much as parsing this many bytes
 _LARGE = 16 * _MIB  # a larger file is streamed here, and never held whole by a worker
 _IN_FLIGHT = 48 * _MIB
 _PLENTY = 8 * _MIB
+
+
+def _waiting_for_files(first: bytes) -> AbstractContextManager[None]:
+    return waiting_for(lambda: f"{os.fsdecode(first)}, or a file after it, to be read", is_trouble=False)
 
 
 class Pipeline:
@@ -35,13 +44,19 @@ class Pipeline:
         return min(16, 1 + self._files // 200) if slow else usual
 
     def decide(self, groups: Iterator[Group]) -> Iterator[Outcome]:
-        pool, flight = self._pool, deque[Task[Outcome]]()
+        pool, flight = self._pool, deque[tuple[bytes, Task[Outcome]]]()
         while part := list(islice(groups, self._files_per_task(64))):
             pool.widen(network=self._network, plenty=self._plenty)
-            flight.append(pool.submit(decide_groups, part, self.options))
+            path = part[0].members[0].owed.path
+            with _waiting_for_files(path):
+                flight.append((path, pool.submit(decide_groups, part, self.options)))
             while len(flight) >= pool.capacity:
-                yield pool.result(flight.popleft())
-        yield from map(pool.result, flight)
+                yield self._result(*flight.popleft())
+        yield from starmap(self._result, flight)
+
+    def _result(self, path: bytes, task: Task[T]) -> T:
+        with _waiting_for_files(path):
+            return self._pool.result(task)
 
     def read(self, jobs: Iterable[ReadJob]) -> Iterator[Parcel]:
         pool = self._pool
@@ -52,7 +67,8 @@ class Pipeline:
             # Threads are many, so each may hold less.
             limit = max(2 * size, _MIB) if pool.kind == "threads" else 2 * _LARGE
             as_task = size <= _LARGE and (pool.kind != "inline" or size <= PARCEL_BYTES)
-            task = pool.submit(read_files_up_to, part, self.options, limit) if as_task else None
+            with _waiting_for_files(part[0].owed.path):
+                task = pool.submit(read_files_up_to, part, self.options, limit) if as_task else None
             flight.append((part, size, task))
             weight += size
             # Processes get enough to stay busy while a batch is being committed.
@@ -66,8 +82,14 @@ class Pipeline:
     def _finish(
         self, part: list[ReadJob], _: int, task: Task[list[Parcel] | None] | None
     ) -> Iterable[Parcel]:
-        done = self._pool.result(task) if task else None
-        return read_files(part, self.options) if done is None else done
+        done = self._result(part[0].owed.path, task) if task else None
+        parcels = read_files(part, self.options) if done is None else iter(done)
+        while True:
+            with _waiting_for_files(part[0].owed.path):
+                parcel = next(parcels, None)
+            if not parcel:
+                return
+            yield parcel
 
     def _parts(self, jobs: Iterable[ReadJob]) -> Iterator[tuple[list[ReadJob], int]]:
         part = ReadJobs()

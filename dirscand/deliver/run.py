@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import os
+import sqlite3
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
@@ -16,10 +17,12 @@ from dirscand.crawl.rules import rules_for
 from dirscand.dating.window import DAY, Window
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
-from dirscand.errors import ConfigError, require_program
+from dirscand.errors import ConfigError, DirscandError, reason, require_program
 from dirscand.ledger import requests
 from dirscand.ledger.backlog import Backlog, Progress, Scope
+from dirscand.ledger.health import HealthRecorder
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import UNFINISHED, EntryState
 from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
@@ -52,6 +55,8 @@ def _redirection() -> str | None:
 def open_target(run: "ConsumerRun", *, replay: bool = False, separator: bytes = b"\n") -> Target:
     """The consumer's own destination or program."""
     consumer = run.consumer
+    if consumer.exec:
+        require_program("exec", consumer.exec[0])
     if consumer.hands_over_files:
         from dirscand.deliver.path_target import PathTarget
 
@@ -68,13 +73,12 @@ class ConsumerRun:
         self.consumer, self.fresh, self.clock = consumer, fresh, clock
         self.progress: Progress | None = None  # of the last backlog that was worked off
         self._search: Search | None = None
-        if consumer.exec:
-            require_program("exec", consumer.exec[0])
         if moves_mark:
             self.ledger = Ledger.own(fresh.state, consumer.name)
         else:
             with closing(Ledger.peek(fresh.state, consumer.name)) as ledger:
                 self.ledger = ledger.copy()
+        self.health = HealthRecorder(fresh.state, consumer.name, clock, consumer.max_lag, keeps=moves_mark)
         try:
             requests.inherit_floor(self.ledger, fresh.state, consumer.source.root)
             self._is_new = moves_mark and not self.ledger.meta.name
@@ -85,7 +89,27 @@ class ConsumerRun:
             raise
 
     def close(self) -> None:
+        self.health.close()
         self.ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, BrokenPipeError):  # as from `| head`
+            self.note_failure(error)
+        self.close()
+
+    def note_failure(self, error: Exception) -> None:
+        # A caller's own exception may quote anything, secrets too.
+        known = isinstance(error, OSError | sqlite3.Error)
+        self.health.failed(
+            error.message
+            if isinstance(error, DirscandError)
+            else reason(error)
+            if known
+            else type(error).__name__
+        )
 
     def _introduce(self, moves_mark: bool) -> None:
         consumer, meta = self.consumer, self.ledger.meta
@@ -99,6 +123,9 @@ class ConsumerRun:
             raise ConfigError(f"consumer {consumer.name} takes {meta.target}", "use another name for this")
         with self.ledger.writing():
             self.ledger.set_root(consumer.source.root)
+            if meta.target != consumer.target and meta.batch and not meta.token and kind == "stored":
+                # Without tokens, the number of batches alone would make another destination look like ours.
+                self.ledger.lineage.move_to(Head(meta.batch, "moved"), shared_until=0)
             meta.name, meta.target, meta.kind = consumer.name, consumer.target, kind
             meta.source = os.fsencode(consumer.source.name)
 
@@ -118,10 +145,13 @@ class ConsumerRun:
 
     def once(self, window: Window, *, replay: bool = False, separator: bytes = b"\n") -> RunStats:
         """Deliver to the consumer's own destination or program."""
-        stats = RunStats()
+        stats, started = RunStats(), self.clock.now()
         with closing(open_target(self, replay=replay, separator=separator)) as target:
             self.work(self.deliver(target, self.scope(window, replay=replay), stats), stats)
             target.flush_if_due(final=True)
+        self.health.succeeded(started)
+        if replay:
+            self.health.note_emptied(None)
         return stats
 
     def deliver(
@@ -226,10 +256,13 @@ class ConsumerRun:
         should_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         """Take the steps of `deliver`, showing progress. What is not committed at a stop stays owed."""
-        progress = self.fresh.progress
+        progress, done = self.fresh.progress, (stats.files, stats.records)
         try:
             for _ in steps:
-                progress.update("ingesting, files", stats.files, stats.expected)
+                if not self.consumer.exec:  # a program writes to the same terminal
+                    progress.update("ingesting, files", stats.files, stats.expected)
+                if done != (done := (stats.files, stats.records)):
+                    self.health.progressed()
                 if should_stop():
                     break
         finally:

@@ -1,10 +1,11 @@
 """Deliver to a table, a folder or a pipe, by a protocol that is exact across a crash at any point.
 
 A batch is written to the destination, noted in the ledger, committed by the destination with its
-number, and marked done. After a crash, the destination's last number says whether it got that far.
+number and token, and marked done. After a crash, those of the destination's last batch say whether it got that far.
 """
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.errors import DirscandError
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.lineage import Head, Relation
 from dirscand.ledger.model import Reject, Update
 from dirscand.ledger.requests import owe_again
 from dirscand.sinks.base import Refusal
@@ -39,55 +41,70 @@ class SinkTarget(Target):
         self._updates: list[Update] = []
         self._size = 0
         self._started = 0.0
+        self._token = os.urandom(8).hex()
         try:
-            self._counts_batches = self._recover(replay)
+            self._counts_batches = self._recover(self._sink.head(), replay)
         except BaseException:
             self.close()
             raise
 
-    def _recover(self, replay: bool) -> bool:
-        """Settle a batch that was on its way, and notice a destination that has lost some.
+    def _recover(self, theirs: Head | None, replay: bool) -> bool:
+        """Settle a batch that was on its way, and notice a destination that is not as we left it.
 
         Returns whether the destination can be asked what it has.
         """
-        ledger, meta, theirs = self.ledger, self.ledger.meta, self._sink.last_batch()
-        if replay and self._consumer.to.has_tables and not self._sink.replaces and theirs:
+        ledger, meta = self.ledger, self.ledger.meta
+        if replay and self._consumer.to.has_tables and not self._sink.replaces and theirs and theirs.number:
             raise DirscandError(
                 f"a replay would double rows: table {self._consumer.table} has no _file, _record and _stream",
                 "pass --key, or drop the table",
             )
         with ledger.writing():
             if (pending := ledger.pending()) is not None:
-                if theirs == meta.batch + 1:
+                if theirs == Head(meta.batch + 1, meta.pending_token):
                     ledger.apply(pending, theirs)
                     if meta.adopt:  # `marks reset` came in between, and holds for this batch too
                         owe_again(ledger, -1)
                 meta.pending = None
-            if theirs is not None and theirs != meta.batch:
-                self._reconcile(theirs, accept=replay or bool(meta.adopt))
+            if theirs is not None and (relation := ledger.lineage.relation_of(theirs)) is not Relation.SAME:
+                self._reconcile(theirs, relation, accept=replay or bool(meta.adopt))
             meta.adopt = 0
         return theirs is not None
 
-    def _reconcile(self, theirs: int, *, accept: bool) -> None:
+    def _reconcile(self, theirs: Head, relation: Relation, *, accept: bool) -> None:
         ours, target = self.ledger.meta.batch, self._consumer.target
-        if theirs > ours and not accept:
-            raise DirscandError(
-                f"{target} has {counted(theirs, 'load')} from this consumer, and the ledger knows of {ours}",
-                "use the state folder that made them; or pass --replay, and accept repeats",
-            )
-        if theirs < ours:
-            if theirs and not self._sink.replaces and not accept:
+        if relation is Relation.STRANGER:
+            if not accept:
+                known = f"{ours} others" if 0 < theirs.number <= ours else str(ours)
                 raise DirscandError(
-                    f"{target} is back at load {theirs} of {ours},"
-                    " and cannot take records again without repeats",
-                    "empty it; or pass --replay, and accept repeats",
+                    f"{target} has {counted(theirs.number, 'load')} from this consumer, and the ledger knows of {known}",
+                    "use the state folder that made them; or pass --replay, and accept repeats",
                 )
-            what = "was restored from a backup" if theirs else "is new or was emptied"
-            log.warning(
-                "%s %s; what it lacks is delivered again, from the files that still exist", target, what
+            self.ledger.lineage.move_to(theirs, shared_until=0)
+            return
+        shared = theirs.number if relation is Relation.EARLIER else 0
+        what = (
+            "was restored from a backup"
+            if shared
+            else "missed loads that went elsewhere"
+            if theirs.number
+            else "is new or was emptied"
+        )
+        if theirs.number and not self._sink.replaces and not accept:
+            raise DirscandError(
+                f"{target} {what}, and cannot take records again without repeats",
+                "empty it; or pass --replay, and accept repeats",
             )
-            owe_again(self.ledger, theirs)
-        self.ledger.meta.batch = theirs
+        log.warning("%s %s; what it lacks is delivered again, from the files that still exist", target, what)
+        owe_again(self.ledger, shared)
+        self.ledger.lineage.move_to(theirs, shared_until=shared)
+
+    def verify(self) -> None:
+        if self._counts_batches and (theirs := self._sink.head()) != self.ledger.lineage.head:
+            self._recover(theirs, replay=False)
+
+    def was_emptied(self) -> bool:
+        return self._sink.was_emptied()
 
     def add(self, parcel: Parcel, stats: RunStats) -> Iterator[None]:
         now = self._clock.monotonic()
@@ -114,11 +131,11 @@ class SinkTarget(Target):
         erasures = [erasure for update in updates for erasure in update.erasures]
         if payloads or (erasures and self._sink.can_withdraw):
             _note_refusals(updates, self._sink.write(payloads, erasures))
-            number = ledger.meta.batch + 1
+            head = Head(ledger.meta.batch + 1, self._token)
             if self._counts_batches:
-                ledger.note(updates)
-            self._sink.commit(number)
-            ledger.apply(updates, number)
+                ledger.note(updates, self._token)
+            self._sink.commit(head)
+            ledger.apply(updates, head)
         elif updates:
             ledger.apply(updates)
         stats.add(updates)

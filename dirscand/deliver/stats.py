@@ -19,7 +19,6 @@ class RunStats:
     names_leftovers_at_once: bool = False  # else the run names them at its end, from the ledger
     expected: int = 0  # files in the backlog
     window: Window | None = None  # with `auto` resolved
-    waiting_for: str | None = None
     files: int = 0
     records: int = 0
     rejects: int = 0

@@ -32,6 +32,13 @@ class Target(ABC):
     def flush(self, stats: RunStats) -> Iterator[None]:
         """Afterwards, all that was added is in the ledger."""
 
+    def verify(self) -> None:  # noqa: B027
+        """Between a follower's passes: if the destination is not as we left it, owe it what it lacks."""
+
+    def was_emptied(self) -> bool:
+        """See `Sink.was_emptied`."""
+        return False
+
     def flush_if_due(self, *, final: bool) -> None:  # noqa: B027
         """Nothing is owed for now, so a folder may publish its next file."""
 

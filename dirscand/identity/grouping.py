@@ -219,8 +219,11 @@ class Grouping:
             LiveFile(prefix + c.name, c.kind, c.token) for c in candidates if self._exists(prefix + c.name)
         ]
         if not any(live.token for live in own):
+            # web2/app.log.1 may be another host's, so its link to web1/app.log is as weak as that of app.1.log.
             own += [
-                LiveFile(folder + live.name, live.kind, live.token)
+                LiveFile(
+                    folder + live.name, live.kind if prefix.startswith(folder) else Kind.INFIX, live.token
+                )
                 for live in candidates
                 if live.token
                 for folder in self._nearest_folders(prefix, live.name)

@@ -3,7 +3,6 @@
 import os
 import sqlite3
 from contextlib import suppress
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from dirscand import database
@@ -73,9 +72,7 @@ MIGRATIONS = (first_format, with_rotations)
 
 
 def index_key(selection: Selection) -> str:
-    # Options at their defaults are left out, so that a new option does not orphan every index.
-    defaults = asdict(Selection(b""))
-    options = {key: value for key, value in asdict(selection).items() if value != defaults[key]}
+    options = selection.given()  # not those at their defaults, so that a new option orphans no index
     zone = options.pop("timezone", None)
     if selection.reads_names:
         options["timezone"] = zone or machine_zone_checksum()

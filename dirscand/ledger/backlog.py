@@ -16,7 +16,7 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import UNFINISHED, WRITTEN_OFF, Entry, EntryState, stream_ids
 from dirscand.ledger.worklist import Claim, Owed, Worklist
 from dirscand.storage.base import as_directory, split_path
-from dirscand.storage.stamps import Stamp, ctimes, shows_no_change, sizes, split_stamps
+from dirscand.storage.stamps import NANO, Stamp, ctimes, shows_no_change, sizes, split_stamps
 
 _AT_ONCE = 20_000
 
@@ -45,9 +45,11 @@ class Backlog:
         self.work = Worklist()
         self.below_floor = Worklist()  # for `marks skip` to write off
         self.files = 0  # selected ones that have something to deliver, as far as stamps can tell
+        self.unheld = 0  # those of them that do not only wait for their writers
         self.size: int | None = 0  # their whole size; None if some were never statted
         self.oldest: int | None = None
         self.newest_ctime = 0
+        self.changed_at: float | None = None  # when the longest-owed file, held ones aside, last changed
         self._index, self._ledger, self._scope = index, ledger, scope
         everything = scope.replay or bool(ledger.meta.reset)
         self._floor = None if everything else ledger.meta.floor
@@ -86,15 +88,18 @@ class Backlog:
         window = self._scope.window
         return window if self.oldest is None or self.oldest == UNDATED else Window(self.oldest, window.end)
 
-    def _count(self, oldest: int, stamps: bytes) -> None:
+    def _count(self, oldest: int, stamps: bytes, *, held: bool = False) -> None:
         own = sizes(stamps)
         self.files += len(own)
+        if (ctime := min(ctimes(stamps))) and not held:
+            self.changed_at = min(ctime / NANO, self.changed_at or float("inf"))
+        self.unheld += len(own) * (not held)
         self.size = None if self.size is None or min(own) < 0 else self.size + sum(own)
         self.oldest = oldest if self.oldest is None else min(oldest, self.oldest)
 
-    def _counted(self, owed: Owed) -> Owed:
+    def _counted(self, owed: Owed, *, held: bool = False) -> Owed:
         if _counts(owed):
-            self._count(owed.time, owed.stamp)
+            self._count(owed.time, owed.stamp, held=held)
         return owed
 
     def _compare(self, block: Range, everything: bool, ledger_is_empty: bool) -> None:
@@ -168,7 +173,7 @@ class Backlog:
             if owed and (owed.claim == Claim.VANISHED or not owed.in_index or start <= owed.time <= end):
                 owed = replace(owed, recheck=entry.state not in UNFINISHED)
                 if not self._writes_off(owed):
-                    yield self._counted(owed)
+                    yield self._counted(owed, held=entry.state is EntryState.HELD)
 
     def _in_removed_directories(self) -> Iterator[Owed]:
         for prefix in [prefix for prefix in self._ledger.prefixes() if self._index.shows_no_files(prefix)]:

@@ -42,7 +42,7 @@ _decode_whole = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[Entry]]).decode
 
 
 @cache
-def _zstd() -> Any:
+def zstd() -> Any:
     return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
@@ -83,7 +83,7 @@ class Blocks:
 
     def _data(self, block: int) -> bytes:
         (data,) = self._execute("select data from blocks where id = ?", (block,)).fetchone()
-        return bytes(_zstd().decompress(data))
+        return bytes(zstd().decompress(data))
 
     def _slots(self, block: int) -> dict[bytes, msgspec.Raw]:
         if block not in self._cache:
@@ -233,4 +233,4 @@ class Blocks:
 
 
 def _packed(slots: list[bytes], contents: Mapping[bytes, object]) -> bytes:
-    return bytes(_zstd().compress(_encode((slots, list(map(contents.__getitem__, slots)))), 1))
+    return bytes(zstd().compress(_encode((slots, list(map(contents.__getitem__, slots)))), 1))

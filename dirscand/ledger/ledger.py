@@ -15,9 +15,11 @@ from dirscand.database import transaction
 from dirscand.dating.window import UNDATED
 from dirscand.errors import DirscandError
 from dirscand.ledger import keys, schema
-from dirscand.ledger.blocks import Blocks, Outline, present_slot, slot_of
+from dirscand.ledger.blocks import Blocks, Outline, present_slot, slot_of, zstd
+from dirscand.ledger.lineage import Head, Lineage
 from dirscand.ledger.meta import LedgerMeta
-from dirscand.ledger.model import Entry, EntryState, Update, place_of
+from dirscand.ledger.model import Entry, EntryState, Update
+from dirscand.ledger.rejects import Rejects
 from dirscand.state.folder import State
 from dirscand.state.locks import Lock
 from dirscand.storage.base import as_prefix
@@ -27,17 +29,6 @@ _NO_ROOT = b"\0"  # as a prefix, it is the start of no path
 
 class LedgerBusy(DirscandError):
     """Another run holds this consumer."""
-
-
-class RejectRow(NamedTuple):
-    path: bytes
-    line: int
-    number: int
-    reason: str
-
-    @property
-    def place(self) -> str:
-        return place_of(self.line, self.number)
 
 
 class Gap(NamedTuple):
@@ -57,6 +48,8 @@ class Ledger:
     def __init__(self, connection: sqlite3.Connection, lock: Lock | None = None) -> None:
         self.connection = connection
         self.meta = LedgerMeta(connection)
+        self.lineage = Lineage(connection, self.meta)
+        self.rejects = Rejects(connection)
         self._blocks = Blocks(connection)
         self._execute = connection.execute
         self._lock = lock
@@ -67,7 +60,10 @@ class Ledger:
         """For the one run that may deliver to this consumer."""
         path = schema.ledger_path(state, consumer)
         lock = Lock(path.removesuffix(".db") + ".lock")
-        if not lock.acquire(f"process {os.getpid()} on {os.uname().nodename}"):
+        if not lock.acquire(we := f"process {os.getpid()} on {os.uname().nodename}"):
+            if lock.holder() == we:
+                message = f"consumer {consumer} is already open in this program"
+                raise LedgerBusy(message, "close the other DirectoryScanner first, or name another consumer")
             raise LedgerBusy(f"consumer {consumer} is being run by {lock.holder()}", "wait for it to finish")
         return cls(schema.connect(path), lock)
 
@@ -171,6 +167,11 @@ class Ledger:
                 self.store(msgspec.msgpack.decode(data, type=list[Entry]))
             self._execute("drop table former")
 
+    def require_in_place(self) -> None:
+        """A run must not go on with a ledger that was deleted or replaced, as all its progress would be lost."""
+        if self._lock and not self._lock.is_in_place():
+            raise DirscandError(f"the ledger of {self.meta.name} was removed under its run", "start it again")
+
     def is_empty(self) -> bool:
         return self._blocks.is_empty()
 
@@ -213,19 +214,24 @@ class Ledger:
     def store(self, entries: Iterable[Entry]) -> None:
         self.apply(list(map(Update, entries)))
 
-    def note(self, updates: Sequence[Update]) -> None:
+    def note(self, updates: Sequence[Update], token: str = "") -> None:
         """Remember a batch before its destination commits it."""
-        self.meta.pending = msgspec.msgpack.encode(updates)
+        with self.writing():
+            self.meta.pending, self.meta.pending_token = (
+                zstd().compress(msgspec.msgpack.encode(updates), 1),
+                token,
+            )
 
     def pending(self) -> list[Update] | None:
         packed = self.meta.pending
-        return msgspec.msgpack.decode(packed, type=list[Update]) if packed else None
+        return msgspec.msgpack.decode(zstd().decompress(packed), type=list[Update]) if packed else None
 
-    def apply(self, updates: Sequence[Update], batch: int | None = None) -> None:
-        """`batch` is the number under which the destination has committed these, if it had a part in them."""
+    def apply(self, updates: Sequence[Update], head: Head | None = None) -> None:
+        """`head` is what the destination has committed these as, if it had a part in them."""
         with self.writing():
-            if batch is not None:
-                self.meta.batch, self.meta.pending = batch, None
+            if head:
+                self.lineage.move_to(head, shared_until=head.number)
+                self.meta.pending = None
             batch, changes = self.meta.batch, dict[bytes, Entry | None]()
             stored_path = methodcaller("removeprefix", self._prefix)
             for update in updates:
@@ -241,18 +247,12 @@ class Ledger:
                 self.meta.newest = newest
 
     def _apply_rejects(self, updates: Sequence[Update]) -> None:
-        any_before = self._execute("select 1 from rejects limit 1").fetchone()
-        for update in updates if any_before else [update for update in updates if update.rejects]:
-            entry = update.entry
-            ranges = [(e.stream, e.first, e.end) for e in update.erasures]
-            ranges += [(entry.stream, update.first, update.end)] * (update.end > update.first)
-            self.connection.executemany(
-                "delete from rejects where stream = ? and number >= ? and number < ?", ranges
-            )
-            self.connection.executemany(
-                "insert or replace into rejects values (?, ?, ?, ?, ?, 0)",
-                [(entry.stream, r.number, entry.path, r.line, r.reason) for r in update.rejects],
-            )
+        for update in updates if self.rejects else [update for update in updates if update.rejects]:
+            for erasure in update.erasures:
+                self.rejects.remove(erasure.stream, erasure.first, erasure.end)
+            if update.end > update.first:
+                self.rejects.remove(update.entry.stream, update.first, update.end)
+            self.rejects.add(update.entry.stream, update.entry.path, update.rejects)
 
     def _apply_gaps(self, updates: Sequence[Update]) -> None:
         for update in [update for update in updates if update.gap or update.forget]:
@@ -267,36 +267,25 @@ class Ledger:
         with self.writing():
             while entries := self._blocks.departed_before(departed_before, 200):
                 self._blocks.write(dict.fromkeys(map(slot_of, entries)))
-                streams = [(entry.stream,) for entry in entries if not entry.copy_of]
-                self.connection.executemany("delete from rejects where stream = ?", streams)
+                for entry in entries if self.rejects else ():
+                    if not entry.copy_of:
+                        self.rejects.remove(entry.stream)
 
     def gaps(self) -> list[Gap]:
         return list(map(Gap._make, self._execute("select path, time from gaps order by time, path")))
 
-    def reject_count(self) -> int:
-        return int(self._execute("select count(*) from rejects").fetchone()[0])
-
-    def rejects(self) -> Iterator[RejectRow]:
-        query = "select path, line, number, reason from rejects order by path, stream, number"
-        return map(RejectRow._make, self._execute(query))
-
     def clear_rejects(self) -> tuple[int, int]:
         """Returns how many rejects and gaps there were."""
         with self.beside_a_run():
-            return self._execute("delete from rejects").rowcount, self._execute("delete from gaps").rowcount
+            count = self.rejects.count()
+            self.rejects.clear()
+            return count, self._execute("delete from gaps").rowcount
 
     def request_retry(self) -> None:
         """Safe beside a run, which acts on it when it next plans."""
         with self.beside_a_run():
-            self._execute("update rejects set retry = 1")
+            self.rejects.want_all_again()
             self.meta.retry = 1
-
-    def retries(self) -> dict[int, set[int]]:
-        """For each stream, the numbers of the rejects to read again."""
-        wanted: dict[int, set[int]] = {}
-        for stream, number in self._execute("select stream, number from rejects where retry"):
-            wanted.setdefault(stream, set()).add(number)
-        return wanted
 
     def revise(self, change: Callable[[Entry], Entry | None]) -> None:
         """Put what `change` returns in each entry's place; None removes it. It must be safe to repeat."""

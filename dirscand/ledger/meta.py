@@ -42,6 +42,8 @@ class LedgerMeta:
     history_until = _Fact[int | None](None)
 
     batch = _Fact(0)  # the number of the last one that is known to be committed
+    token = _Fact("")  # of that batch
+    pending_token = _Fact("")
     pending = _Fact[bytes | None](None)  # the updates of the batch that is on its way
 
     floor = _Fact[int | None](None)  # `marks skip` writes off the files dated before this

@@ -46,7 +46,7 @@ def obey_requests(ledger: Ledger, readers: str) -> None:
         with ledger.writing():
             failed = ledger.entries_in(EntryState.FAILED, EntryState.UNHANDLED)
             ledger.store([_owed(entry) for entry in failed])
-            if streams := ledger.retries():
+            if streams := ledger.rejects.wanted_again():
                 ledger.revise(lambda entry: _owed(entry) if entry.stream in streams else entry)
             meta.retry, meta.readers = 0, readers
 

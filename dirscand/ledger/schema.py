@@ -18,12 +18,8 @@ _LAYOUT = ("page_size = 4096", "auto_vacuum = full")
 
 
 def first_format(db: "Database") -> None:
-    """Only what is left of it: `upgrade` knows its tables `entries` and `streams`."""
+    """Only what is left of it: `upgrade` knows its tables `entries`, `streams` and `rejects`."""
     Meta.create(db)
-    db.table("rejects").create(
-        {"stream": int, "number": int, "path": bytes, "line": int, "reason": str, "retry": int},
-        pk=("stream", "number"),
-    )
 
 
 def in_blocks(db: "Database") -> None:
@@ -34,6 +30,12 @@ def in_blocks(db: "Database") -> None:
         " without rowid"
     )
     db.execute("create index states_by_block on states (block)")
+    columns = dict.fromkeys(("stream", "first", "last", "records", "retry"), int) | {
+        "path": bytes,
+        "data": bytes,
+    }
+    db.table("set_aside").create(columns).create_index(["stream", "last"])
+    db.table("tokens").create({"token": str, "valid_until": int, "made_until": int}, pk="token")
     db.table("gaps").create({"stream": int, "path": bytes, "time": float}, pk="stream")
     if db.table("entries").exists():
         from dirscand.ledger.upgrade import from_first_format

@@ -5,7 +5,7 @@ Format 1 had a row for each path (`entries`) and one for each stream (`streams`)
 
 import sqlite3
 from collections.abc import Iterator
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any
 from zlib import crc32
 
@@ -71,7 +71,13 @@ def from_first_format(connection: sqlite3.Connection) -> None:
     meta.history_until = newest if meta.name else None
     if pending:
         ledger.note(_pending_updates(connection, ledger, msgspec.msgpack.decode(pending, type=list[_Update])))
-    for table in ("entries", "streams"):
+    rows = connection.execute(
+        "select stream, path, retry, number, line, reason from rejects order by 1, 2, 3"
+    )
+    for (stream, path, retry), own in groupby(rows, lambda row: row[:3]):
+        while rejects := [Reject(*row[3:]) for row in islice(own, _AT_ONCE)]:
+            ledger.rejects.add(stream, path, rejects, retry)
+    for table in ("entries", "streams", "rejects"):
         connection.execute(f"drop table {table}")
 
 

@@ -26,6 +26,10 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 class CsvLines(LineFormat):
     """The context is the separator, the names of the columns, and the header as it is written."""
 
+    @property
+    def skips_blank_lines(self) -> bool:  # type: ignore[override]
+        return self.context is not None or not self.handler.skip_lines
+
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
         text = [line.decode(errors="surrogateescape") + "\n" for line in lines]
         start = 0
@@ -87,7 +91,7 @@ class CsvLines(LineFormat):
             reader, base = csv.reader(map(text.__getitem__, range(at, len(text))), **options), at
             try:
                 for row in reader:
-                    if (item := self._item(row)) is not None:
+                    if row and (item := self._item(row)) is not None:
                         items.append(item)
                         numbers.append(first + at)
                     at = base + reader.line_num

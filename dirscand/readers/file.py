@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -20,6 +21,9 @@ from dirscand.readers.reader import Reader
 from dirscand.readers.records import Bad, Parsed, Unreadable, wrong_encoding
 
 _canonical = msgspec.json.Encoder(enc_hook=lambda bad: None).encode_lines
+_SHORT_NULS = re.compile(rb"(?<!\0)\0{1,3}(?!\0)").findall
+_OPENING = re.compile(rb"\s*\[\s*\{").match
+_CLOSING_OF_ARRAY = re.compile(rb"\}\s*\]\s*\Z").search
 _PLUGIN_BATCH = 2000
 _CLOSING = 16  # a document that gains records changes within this many bytes of its old end
 
@@ -33,6 +37,7 @@ class RecordFile:
         self._reader = reader
         self._handler = reader.handler
         self._filtered: IO[bytes] | None = None
+        self._resume_after: Position | None = None
         self._recognised: tuple[Fingerprint, bytes] | None = None
 
     def close(self) -> None:
@@ -82,9 +87,12 @@ class RecordFile:
         return Fingerprint.of(self.content.intact_blocks()).agrees_with(source)
 
     def _has_records(self, position: Position) -> bool:
+        if self._has_elements_of(position):
+            self._recognised = Fingerprint(position.offset, position.checksum), b""
+            return True
         fingerprint, count = self._first_records(position.count)
         self._recognised = fingerprint, b""
-        if fingerprint.agrees_with(position) or count < position.count:
+        if _same_records(fingerprint, position) or count < position.count:
             return count == position.count
         # A filter may give other records each time, as one does that adds the time. If it does so
         # even for the old bytes, then the file's records can only be known by their number.
@@ -94,7 +102,43 @@ class RecordFile:
         with closing(
             RecordFile(self._reader, self.content.first_bytes(source.offset), SettleState())
         ) as file:
-            return not file._first_records(position.count)[0].agrees_with(position)
+            return not _same_records(file._first_records(position.count)[0], position)
+
+    def _has_elements_of(self, position: Position) -> bool:
+        """Whether the file starts with the very bytes of an array that was read, up to its closing bracket."""
+        if not (elements := position.elements) or not self._is_plain_document():
+            return False
+        found = Fingerprint.of(self.content.blocks(0, elements.offset)).agrees_with(elements)
+        self._resume_after = elements if found else None
+        return found
+
+    def _is_plain_document(self) -> bool:
+        is_special = self._handler.filters or self._reader.plugin or self._handler.encoding != "utf-8"
+        return not is_special and self.content.plain and self._is_document(self.content)
+
+    def _elements(self) -> Position | None:
+        """If the file is one large array of objects: its bytes up to the end of the last."""
+        content = self.content
+        if content.size <= SAMPLE or not self._is_plain_document() or not _OPENING(content.head):
+            return None
+        if not (closing := _CLOSING_OF_ARRAY(end := b"".join(content.blocks(content.size - 200)))):
+            return None
+        fingerprint, lines = Fingerprint(), 0
+        for block in content.blocks(0, content.size - len(end) + closing.start() + 1):
+            fingerprint.add(block)
+            lines += block.count(b"\n")
+        return replace(fingerprint.position(lines=lines), heads=())
+
+    def _records_after(self, start: Position) -> Iterator[Batch]:
+        if not (start.count and self._resume_after):
+            yield from self._counted(start.count, None)
+            return
+        blocks, count = chain([b"["], self.content.blocks(self._resume_after.offset)), start.count
+        for items, lines, _ in DocumentReader(
+            self._handler, blocks, "utf-8", self._resume_after.lines + 1
+        ).read():
+            yield numbered(count, items, lines, START)
+            count += len(items)
 
     def _first_records(self, wanted: int) -> tuple[Fingerprint, int]:
         fingerprint, count = Fingerprint(), 0
@@ -113,13 +157,19 @@ class RecordFile:
         bytes_read = Fingerprint.of(self.content.intact_blocks())
         heads = heads_of(bytes_read.first[: max(0, bytes_read.offset - _CLOSING)])
         source, count = replace(bytes_read.position(), heads=()), start.count
-        # The empty batch at the end notes the new bytes of a file that has no new records.
-        for batch in chain(self._counted(count, None), [numbered(0, [], [], START)]):
+        position = start
+        for batch in self._records_after(start):
             fingerprint.add(_canonical(batch.records))
-            if count := count + len(batch.records):
-                position = fingerprint.position(START, count)
-                batch.position = replace(position, heads=heads, by_count=True, source=source)
-                yield batch
+            count += len(batch.records)
+            position = Position(
+                fingerprint.offset, count, 0, fingerprint.checksum, b"", heads, by_count=True, source=source
+            )
+            batch.position = position
+            yield batch
+        if count:  # this also notes the new bytes of a file that has no new records
+            yield numbered(
+                0, [], [], replace(position, heads=heads, source=source, elements=self._elements())
+            )
 
     def read_again(self, end: Position) -> Iterator[Batch]:
         """What was read up to `end`."""
@@ -138,6 +188,9 @@ class RecordFile:
     def _encoding_of(self, content: Content) -> str:
         if content.head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and self._handler.encoding == "utf-8":
             raise Unreadable(f"{wrong_encoding(self._handler.encoding)} to utf-16")
+        is_parsed_here = content is not self.content or not (self._handler.filters or self._reader.plugin)
+        if is_parsed_here and "\0" not in (self._handler.record_separator or ""):
+            _require_text(content.head[:256], self._handler.encoding)
         return "utf-8" if content.transcoded or content is not self.content else self._handler.encoding
 
     def _lines(
@@ -226,3 +279,17 @@ class RecordFile:
 def can_sample(content: Content, position: Position) -> bool:
     """Whether comparing only the ends of what was read would leave anything out."""
     return content.plain and not position.by_count and position.offset > 2 * SAMPLE
+
+
+def _require_text(start: bytes, encoding: str) -> None:
+    """A write in progress leaves long runs of NUL bytes, which are waited for. Many short ones never go away."""
+    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+        raise Unreadable("it is a workbook or a zip archive, and not text")
+    if 0 in start and len(_SHORT_NULS(start)) > len(start) // 16 + 1:
+        raise Unreadable(
+            f"it has NUL bytes throughout: it is binary, or {wrong_encoding(encoding)}, such as to utf-16-le"
+        )
+
+
+def _same_records(fingerprint: Fingerprint, position: Position) -> bool:
+    return (fingerprint.offset, fingerprint.checksum) == (position.offset, position.checksum)

@@ -13,13 +13,23 @@ import msgspec
 from dirscand.config.handlers import Handler
 from dirscand.readers.content import BLOCK
 from dirscand.readers.jsonlines import JsonLines, checked, holds_records, is_value, syntax_error
-from dirscand.readers.records import MAX_RECORD, TOO_DEEP, TOO_LARGE, Bad, Parsed, Unreadable, wrong_encoding
+from dirscand.readers.records import (
+    MAX_CONTAINERS,
+    MAX_RECORD,
+    TOO_DEEP,
+    TOO_LARGE,
+    TOO_MANY,
+    Bad,
+    Parsed,
+    Unreadable,
+    wrong_encoding,
+)
 
 _decode_at = json.JSONDecoder().raw_decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _TITLE = re.compile(rb"\A\s*+(?:[^\[{\n][^\n]*+\n\s*+){0,5}")
 _rest_of_line = re.compile(r".*").match
-_next_token = re.compile(r"[^ \t\r\n,\ufeff]").search
+_filler = re.compile(r"(?:[ \t\r\n,\ufeff]++|\[\]|\{\})*+").match  # [] and {} hold no record
 _NEAR_THE_END = 16  # an error this close to the end of a block may only be a token cut in two
 
 
@@ -46,14 +56,14 @@ def is_document(head: bytes, whole: bool) -> bool:
 class DocumentReader:
     """Commas are taken as white space between values, so one too many or too few loses nothing."""
 
-    def __init__(self, handler: Handler, blocks: Iterable[bytes], encoding: str) -> None:
+    def __init__(self, handler: Handler, blocks: Iterable[bytes], encoding: str, line: int = 1) -> None:
         self._handler = handler
         self._format = JsonLines(handler)
         self._tried: str | None = None  # the text on which the shortcut has had its chance
         self._texts = codecs.iterdecode(blocks, encoding)
         self._text = ""
         self._at = 0
-        self._line = 1  # of `_counted`
+        self._line = line  # of `_counted`
         self._counted = 0
 
     def read(self) -> Iterator[Parsed]:
@@ -110,12 +120,12 @@ class DocumentReader:
         return Parsed(parsed.items, list(accumulate([height + gap for height in heights[:-1]], initial=line)))
 
     def _token(self) -> str:
-        while not (found := _next_token(self._text, self._at)):
-            self._at = len(self._text)
+        while True:
+            self._at = _filler(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text):
+                return self._text[self._at]
             if not self._read_more():
                 return ""
-        self._at = found.start()
-        return found[0]
 
     def _value(self, line: int, in_array: bool) -> tuple[Any, int]:
         while True:
@@ -164,6 +174,8 @@ class DocumentReader:
         line = self._line_here()
         if (left := len(self._text) - self._at) > MAX_RECORD:
             raise Unreadable(f"line {line}: {TOO_LARGE}")
+        if left > MAX_CONTAINERS and sum(self._text.count(sign, self._at) for sign in "[{") > MAX_CONTAINERS:
+            raise Unreadable(f"line {line}: {TOO_MANY}")
         more, size = [], 0
         try:
             for text in self._texts:

@@ -6,14 +6,16 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import repeat
-from operator import contains
+from operator import contains, itemgetter
 from typing import Any
 
 import msgspec
 
 from dirscand.readers.records import (
+    MAX_CONTAINERS,
     MAX_DEPTH,
     TOO_DEEP,
+    TOO_MANY,
     Bad,
     Item,
     LineFormat,
@@ -34,6 +36,8 @@ _SAFE_LENGTH = 2 * MAX_DEPTH  # a shorter line cannot be nested too deeply
 
 
 def is_value(text: bytes) -> bool:
+    if _has_too_many(text):
+        return False
     with suppress(ValueError, RecursionError):
         return bool(_check_object(text))
     try:
@@ -72,12 +76,14 @@ def holds_records(value: Any) -> bool:
 class JsonLines(LineFormat):
     """The context is the names of the columns, where records are rows."""
 
+    skips_blank_lines = True
+
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
         if values := _objects(lines):
             return Parsed(values, range(first, first + len(lines)))
         items: list[Item] = []
         numbers: list[int] = []
-        for number, line in enumerate(lines, first):
+        for number, line in filter(itemgetter(1), enumerate(lines, first)):
             for value in self._values(line):
                 for element in value if holds_records(value) else [value]:
                     if (item := self.item(element)) is not None:
@@ -103,6 +109,8 @@ class JsonLines(LineFormat):
         return _RETURN not in data and all(map(contains, lines, repeat(_QUOTE)))
 
     def _values(self, line: bytes) -> Iterator[Any]:
+        if _has_too_many(line):
+            return iter([Bad(TOO_MANY)])
         try:
             if len(line) <= _SAFE_LENGTH:
                 return iter([decode(line)])
@@ -158,8 +166,14 @@ def syntax_error(error: ValueError) -> str:
     return "a number has too many digits"
 
 
+def _has_too_many(line: bytes) -> bool:
+    return len(line) > MAX_CONTAINERS and line.count(b"[") + line.count(b"{") > MAX_CONTAINERS
+
+
 def _objects(lines: list[bytes]) -> list[Any] | None:
     """The usual case: each line is one object."""
+    if not lines or _has_too_many(max(lines, key=len)):
+        return None
     try:
         values = list(map(decode, lines))
     except (ValueError, RecursionError):

@@ -81,6 +81,11 @@ class LineReader:
 
     def _whole_lines(self, buffer: bytes) -> Generator[Batch, None, bytes]:
         """Deliver the whole records in `buffer`, and return the rest."""
+        if self._format.skips_blank_lines and not self._from_tail and buffer.isspace():
+            blank, separator, rest = buffer.rpartition(self._separator)
+            if separator:
+                yield self._advance(Parsed([], []), blank + separator, blank.count(separator) + 1)
+            return rest
         lines = buffer.split(self._separator)
         rest = lines.pop()
         if not lines:

@@ -27,6 +27,7 @@ class Position(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     trail: tuple[tuple[int, int], ...] = ()  # offsets and checksums at which earlier reads ended
     by_count: bool = False
     source: "Position | None" = None  # if `by_count`, all the bytes that the records were made from
+    elements: "Position | None" = None  # and those of an array up to its closing bracket, to read on from
 
     @property
     def extent(self) -> int:

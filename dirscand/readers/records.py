@@ -7,6 +7,8 @@ from dirscand.config.handlers import Handler
 
 MAX_RECORD = 32 * 2**20
 MAX_DEPTH = 200
+MAX_CONTAINERS = 500_000  # each takes twenty times its two bytes once it is parsed
+TOO_MANY = f"a record holds more than {MAX_CONTAINERS:,} arrays and objects"
 TOO_LARGE = f"a record is larger than {MAX_RECORD // 2**20} MiB"
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
@@ -57,6 +59,8 @@ def wrong_encoding(encoding: str) -> str:
 
 class LineFormat:
     """Parses whole lines. `context` is what it must remember to resume in the middle of a file."""
+
+    skips_blank_lines = False
 
     def __init__(self, handler: Handler, context: Any = None) -> None:
         self.handler = handler

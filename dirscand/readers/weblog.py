@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import apachelogs
+import pcre2
 
 from dirscand.config.handlers import Handler
 from dirscand.errors import ConfigError, import_extra, reason
@@ -22,6 +23,11 @@ _AGENT_PARTS = {
     "user_agent": ("ua_", ("family", "major", "minor", "patch")),
     "os": ("ua_os_", ("family", "major", "minor", "patch")),
     "device": ("ua_device_", ("family", "brand", "model")),
+}
+_SHORT_LINE = 400
+_STRICTER = {
+    r"|\\x[0-9A-Fa-f]{2}|": "|",  # the next alternative takes these too, so each doubled the ways to fail
+    r"\[[^]]+\]": r"\[[^][]{1,40}\]",
 }
 _PLACE = ("geo_city_name", "geo_subdivision", "geo_country")
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -88,16 +94,44 @@ def _place_lookup(handler: Handler) -> Callable[[str], Record]:
     return lookup
 
 
+class _BoundedRegex:
+    """Takes the place of apachelogs' own regex, whose fields can share a line out in very many ways.
+
+    Visitors choose the user name and the agent, so such a line costs them one request.
+    """
+
+    def __init__(self, pattern: str) -> None:
+        for loose, strict in _STRICTER.items():
+            pattern = pattern.replace(loose, strict)
+        self._short = re.compile(pattern)
+        self._long = pcre2.compile(pattern, pcre2.ASCII)  # which gives up at its limit of steps
+
+    def fullmatch(self, line: str) -> Any:
+        try:
+            return (self._short if len(line) <= _SHORT_LINE else self._long).fullmatch(line)
+        except pcre2.LibraryError:
+            return None
+
+
+def _parser_for(log_format: str) -> Any:
+    parser = apachelogs.LogParser(log_format, encoding="utf-8", errors="backslashreplace")
+    pattern = parser._rgx.pattern
+    if log_format.startswith("%h "):  # a host has no space, but a chain of proxies has one after each comma
+        pattern = r"((?:[^ ,]|, ?)*+)" + pattern[pattern.index(r")\ ") + 1 :]
+    parser._rgx = _BoundedRegex(pattern)
+    return parser
+
+
 class WebLog(LineFormat):
     """Has no context, so one serves all files."""
+
+    skips_blank_lines = True
 
     def __init__(self, handler: Handler) -> None:
         super().__init__(handler)
         formats = [handler.log_format] if handler.log_format else [apachelogs.COMBINED, apachelogs.COMMON]
         try:
-            self._parsers = [
-                apachelogs.LogParser(text, encoding="utf-8", errors="backslashreplace") for text in formats
-            ]
+            self._parsers = list(map(_parser_for, formats))
         except apachelogs.Error as error:
             raise ConfigError(f"log_format: {error}") from None
         self._agent = _agent_lookup(handler)

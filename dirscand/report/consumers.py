@@ -1,6 +1,7 @@
 """Which consumers there are, and how far each has come."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -11,9 +12,11 @@ from dirscand.dating.window import ANY_TIME, timestamp_text
 from dirscand.errors import ConfigError
 from dirscand.index.queries import Index
 from dirscand.ledger.backlog import Backlog, Scope
+from dirscand.ledger.health import backlog_first_seen, health_of
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import EntryState
 from dirscand.ledger.requests import as_a_run_would_find_it
+from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
 
 
@@ -59,13 +62,21 @@ def failed_files(ledger: Ledger) -> list[tuple[bytes, str]]:
         return sorted((entry.path, entry.note or "") for entry in entries)
 
 
-def describe(ledger: Ledger, index: Index | None) -> dict[str, Any]:
+def describe(state: State, ledger: Ledger, index: Index | None) -> dict[str, Any]:
     """The backlog is by `index` as it stands, and unknown without one."""
     meta, states = ledger.meta, ledger.state_counts()
-    files = size = None
+    health, now = health_of(state, meta.name or ""), time.time()
+    files = size = lag = None
     if index:
         with closing(Backlog(index, ledger, Scope(ANY_TIME))) as backlog:
-            files, size = backlog.files, backlog.size
+            files, size, lag = backlog.files, backlog.size, 0.0
+            if backlog.unheld:
+                caught_up = health.last_success or 0.0
+                seen = backlog_first_seen(state, meta.name or "", caught_up, now)
+                lag = max(0.0, now - max(caught_up, min(seen, backlog.changed_at or now)))
+    with ledger.snapshot():
+        held = min(ledger.entries_in(EntryState.HELD), key=lambda entry: entry.since, default=None)
+    times = {key: getattr(health, key) for key in ("last_attempt", "last_success", "last_error_time")}
     return {
         "name": meta.name,
         "source": os.fsdecode(meta.source),
@@ -74,7 +85,12 @@ def describe(ledger: Ledger, index: Index | None) -> dict[str, Any]:
         "sequence": meta.mark,
         "backlog_files": files,
         "backlog_bytes": size,
-        "rejects": ledger.reject_count(),
+        "lag_seconds": lag,
+        **{key: moment and timestamp_text(moment) for key, moment in times.items()},
+        "last_error": health.last_error,
+        "longest_held": held
+        and {"path": os.fsdecode(held.path), "seconds": now - held.since, "reason": held.note},
+        "rejects": ledger.rejects.count(),
         "possible_gaps": [os.fsdecode(gap.path) for gap in ledger.gaps()],
         "failed_files": states[EntryState.FAILED] + states[EntryState.UNREADABLE],
         "held_files": states[EntryState.HELD],

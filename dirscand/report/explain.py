@@ -101,7 +101,7 @@ def _delivery(
         yield "nothing delivered yet" + ("; it is owed" if derived != UNDATED else "")
     for gap in [gap for gap in ledger.gaps() if gap.path == path][-5:]:
         yield f"{timestamp_text(gap.time, source.zone)}: {POSSIBLE_GAP}"
-    rejects = [reject for reject in ledger.rejects() if reject.path == path]
+    rejects = list(ledger.rejects.rows(path))
     yield from (f"{reject.place} rejected: {reject.reason}" for reject in rejects[:5])
     if len(rejects) > 5:
         yield f"{len(rejects) - 5:,} more rejected; see `dirscand rejects`"

@@ -3,21 +3,25 @@
 import os
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+from dirscand.config import checks
+from dirscand.config.checks import Checker
 from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
 from dirscand.dating.window import timestamp_text
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
 from dirscand.index.queries import Index
+from dirscand.ledger.health import Health, health_of
 from dirscand.ledger.ledger import Ledger
 from dirscand.report import consumers
 from dirscand.report.groups import NO_GROUP, group_activity
+from dirscand.report.health import problems_of
 from dirscand.state.folder import State
-from dirscand.text import counted
 from dirscand.watch import control
 
 Report = dict[str, Any]
@@ -62,6 +66,7 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
             except (sqlite3.DatabaseError, DirscandError) as error:
                 entry["problems"].append(f"the index cannot be read: {reason(error)}")
             report["sources"].append(entry)
+        _tell_apart(report["sources"])
         report["consumers"] = _consumers(configuration, indexes, running, everything)
     for entry in (*report["sources"], *report["consumers"]):
         problems += [f"{entry['name']}: {problem}" for problem in entry["problems"]]
@@ -72,7 +77,7 @@ def _blank_source(source: Source | None, service: Report | None) -> Report:
     entry: Report = {"name": source and source.name, "path": source and os.fsdecode(source.root)}
     entry |= dict.fromkeys(("oldest", "newest", "as_of"))
     entry |= dict.fromkeys(("files", "directories", "undated_files", "watched", "polled", "overflows"), 0)
-    entry |= {"mode": "not watched", "groups": [], "problems": []}
+    entry |= {"options": "", "mode": "not watched", "groups": [], "problems": []}
     if service:
         entry |= {key: service.get(key, 0) for key in ("watched", "polled", "overflows")}
         modes = [mode for mode in ("watched", "polled") if entry[mode]]
@@ -85,6 +90,7 @@ def _blank_source(source: Source | None, service: Report | None) -> Report:
 def _fill_source(entry: Report, index: Index, source: Source | None) -> None:
     meta, span = index.meta, index.time_span()
     entry["name"] = entry["name"] or os.fsdecode(meta.get("name", b""))
+    entry["options"] = os.fsdecode(meta.get("options", b""))
     entry["path"] = entry["path"] or os.fsdecode(meta.get("root", b""))
     entry |= {
         "files": index.count(),
@@ -127,23 +133,40 @@ def _consumers(
         own = [index for index in indexes if index.meta.get("root") == ledger.meta.root]
         own.sort(key=lambda index: index.meta.get("id") != ledger.meta.index)
         if own or everything:
-            found[ledger.meta.name or ""] = consumers.describe(ledger, own[0] if own else None)
+            found[ledger.meta.name or ""] = consumers.describe(
+                configuration.state, ledger, own[0] if own else None
+            )
     for name in {*running, *configuration.consumer_tables}.difference(found) if everything else ():
         with closing(Ledger.peek(configuration.state, name)) as ledger:
-            found[name] = consumers.describe(ledger, None) | {"name": name}
+            found[name] = consumers.describe(configuration.state, ledger, None) | {"name": name}
     for name, entry in found.items():
-        entry["running"] = bool(running.get(name, {}).get("running"))
-        entry["problems"] = [
-            problem
-            for problem in (
-                running.get(name, {}).get("error"),
-                entry["rejects"]
-                and f"{counted(entry['rejects'], 'record')} rejected; see `dirscand rejects`",
-                entry["failed_files"]
-                and f"{counted(entry['failed_files'], 'file')} failed; see `dirscand rejects`",
-                entry["possible_gaps"]
-                and f"possible gap in {entry['possible_gaps'][-1]}; see `dirscand rejects`",
-            )
-            if problem
-        ]
+        health, supervised = health_of(configuration.state, name), running.get(name, {})
+        process = health.process.state() if health.process else None
+        entry["running"] = bool(supervised.get("running")) or process in ("running", "suspended")
+        entry["problems"] = list(
+            problems_of(entry, health, process, _max_lag(configuration, name, health), time.time())
+        )
+        if supervised.get("error") and not (health.is_failing or process):
+            entry["problems"].append(supervised["error"])  # it failed before it could record that
     return [found[name] for name in sorted(found)]
+
+
+def _max_lag(configuration: Configuration, name: str, health: Health) -> float | None:
+    """As configured now; else as the consumer's last run was told."""
+    table = configuration.consumer_tables.get(name)
+    if not isinstance(table, dict) or "max_lag" not in table:
+        return health.max_lag
+    with suppress(ValueError):  # `check` and the run itself name that mistake
+        return checks.interval(table["max_lag"], "", Checker())
+    return health.max_lag
+
+
+def _tell_apart(sources: list[Report]) -> None:
+    """Flags that select or date files give one root several indexes, which all start with its name."""
+    names = Counter(source["name"] for source in sources)
+    taken: Counter[str] = Counter()
+    for source in sources:
+        if names[source["name"]] > 1 and source["options"]:
+            source["name"] += f" ({source['options']})"
+        taken[source["name"]] += 1
+        source["name"] += f" ({taken[source['name']]})" * (taken[source["name"]] > 1)

@@ -36,10 +36,11 @@ def schema_of(kinds: Mapping[str, str]) -> Any:
 
 def joined(tables: Iterable[Any], schema: Any) -> Any:
     """One table with this schema, which must be at least as wide as each of theirs."""
-    fitted = []
+    fitted, names, types = [], schema.names, schema.types
     for table in tables:
         own = dict(zip(table.column_names, table.columns))
-        columns = [own.get(field.name, pa.nulls(len(table))) for field in schema]
-        cast = [c if c.type == field.type else c.cast(field.type) for c, field in zip(columns, schema)]
+        nulls = {kind: pa.nulls(len(table), kind) for kind in set(types)}
+        columns = [own[name] if name in own else nulls[kind] for name, kind in zip(names, types)]
+        cast = [column if column.type == kind else column.cast(kind) for column, kind in zip(columns, types)]
         fitted.append(pa.table(cast, schema=schema))
     return pa.concat_tables(fitted) if fitted else schema.empty_table()

@@ -6,8 +6,10 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
+from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import Erasure
 from dirscand.readers.batch import Batch
+from dirscand.waits import waiting_for
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
@@ -31,21 +33,28 @@ def as_json_lines(batches: list[Batch]) -> bytes:
 
 
 class Sink:
-    """A batch is written, noted in the ledger, and then committed with its number."""
+    """A batch is written, noted in the ledger, and then committed with its number and token."""
 
     # Runs on workers, so it must be picklable. What it returns is a payload for `write`.
     encode: Callable[[list[Batch]], Any] = staticmethod(as_json_lines)
     replaces = False  # whether a record that is delivered again takes its own row's place
     can_withdraw = False  # whether it acts on erasures
 
-    def last_batch(self) -> int | None:
-        """The number of the last batch that was committed; None if the destination cannot say."""
+    def head(self) -> Head | None:
+        """The last batch that was committed there, as of now; None if the destination cannot say.
+
+        A connection that has dropped, or a file that was replaced, is opened again first.
+        """
         return None
+
+    def was_emptied(self) -> bool:
+        """True once each time that `head` or `write` has found the rows gone, and the bookkeeping still there."""
+        return False
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
         return []
 
-    def commit(self, number: int) -> None:
+    def commit(self, head: Head) -> None:
         pass
 
     def flush_if_due(self, *, final: bool) -> None:
@@ -64,6 +73,7 @@ class StreamSink(Sink):
             payloads = [
                 re.sub(rb"\xc2([\x80-\x9f])", lambda m: b"\\u%04x" % m[1][0], data) for data in payloads
             ]
-        self._stream.writelines(payloads)
-        self._stream.flush()
+        with waiting_for("the reader of standard output", is_trouble=False):
+            self._stream.writelines(payloads)
+            self._stream.flush()
         return []

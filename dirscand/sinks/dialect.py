@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from dirscand.sinks.columns import MAX_COLUMNS, Column
@@ -37,6 +38,21 @@ class Dialect(ABC):
         cursor = self.connection.cursor()
         cursor.execute(self.bind(sql), parameters)
         return list(cursor.fetchall()) if cursor.description else []
+
+    def is_in_place(self) -> bool:
+        """Whether the database that is open is still the one that its name leads to."""
+        return True
+
+    def is_usable(self) -> bool:
+        """A server drops connections that idle, and all of them when it restarts."""
+        try:
+            return bool(self.execute("select 1")) and self.is_in_place()
+        except self.errors:
+            return False
+
+    def close(self) -> None:
+        with suppress(self.errors):
+            self.connection.close()
 
     @abstractmethod
     def columns(self, table: str) -> list[str]:

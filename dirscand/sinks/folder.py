@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from dirscand.config.consumer import Consumer
-from dirscand.errors import DirscandError
+from dirscand.errors import DestinationError, DirscandError
+from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import Erasure
 from dirscand.sinks.base import Refusal, Sink
 
@@ -26,6 +27,7 @@ class Marker(msgspec.Struct):
     size: int = 0
     started: float = 0.0
     kinds: dict[str, str] = {}
+    token: str = ""  # of that batch
 
 
 class FolderSink(Sink):
@@ -36,6 +38,9 @@ class FolderSink(Sink):
         self._folder = consumer.to.target
         self._id = hashlib.sha256(consumer.name.encode()).hexdigest()[:8]
         self._marker_path = os.path.join(self._folder, f".dirscand-{self._id}")
+        self._open()
+
+    def _open(self) -> None:
         os.makedirs(self._folder, exist_ok=True)
         self.marker = self._stored_marker()
         self._publish(self.marker.serial - 1)
@@ -52,13 +57,23 @@ class FolderSink(Sink):
     def _staging(self, serial: int) -> str:
         return f"{self._marker_path}-{serial}.staged"
 
-    def last_batch(self) -> int:
-        return self.marker.batch
+    def _is_as_we_left_it(self) -> bool:
+        stored = self._stored_marker()
+        return (stored.batch, stored.token) == (self.marker.batch, self.marker.token) and os.path.isdir(
+            self._folder
+        )
+
+    def head(self) -> Head:
+        if not self._is_as_we_left_it():
+            self._open()
+        return Head(self.marker.batch, self.marker.token)
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
         marker = self.marker
+        if not self._is_as_we_left_it():
+            raise DestinationError(f"{self._folder} was replaced or changed under this run", "run it again")
         with open(self._staging(marker.serial), "ab") as file:
-            if file.tell() < marker.size or self._stored_marker().batch != marker.batch:
+            if file.tell() < marker.size:
                 raise DirscandError(f"hidden files of dirscand in {self._folder} were changed or removed")
             file.truncate(marker.size)  # drops what a killed run wrote and did not commit
             file.writelines(payloads)
@@ -68,15 +83,15 @@ class FolderSink(Sink):
             marker.size = os.fstat(file.fileno()).st_size
         return []
 
-    def commit(self, number: int) -> None:
-        self.marker.batch = number
+    def commit(self, head: Head) -> None:
+        self.marker.batch, self.marker.token = head
         self._store_marker()
         self.flush_if_due(final=False)
 
     def flush_if_due(self, *, final: bool) -> None:
         marker, consumer = self.marker, self._consumer
         due = marker.size >= consumer.roll_size or abs(time.time() - marker.started) >= consumer.roll_age
-        if marker.size and (final or due):
+        if marker.size and (final or due) and self._is_as_we_left_it():
             os.truncate(self._staging(marker.serial), marker.size)
             marker.serial, marker.size = marker.serial + 1, 0
             self._store_marker()
@@ -92,15 +107,16 @@ class FolderSink(Sink):
 
     def _publish(self, serial: int) -> None:
         """Safe to repeat, wherever the last attempt was cut off."""
-        ready = self.finish(self._staging(serial))
         moment = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        with suppress(FileNotFoundError):
-            os.rename(ready, os.path.join(self._folder, f"part-{serial:08}-{moment}-{self._id}{self.suffix}"))
-            sync(self._folder)
+        for place, ready in self.finish(self._staging(serial)).items():
+            name = f"part-{serial:08}{f'.{place}' * bool(place)}-{moment}-{self._id}{self.suffix}"
+            with suppress(FileNotFoundError):
+                os.rename(ready, os.path.join(self._folder, name))
+                sync(self._folder)
 
-    def finish(self, staged: str) -> str:
-        """Turn a staging file, if it is still there, into the hidden file to publish."""
-        return staged
+    def finish(self, staged: str) -> dict[int, str]:
+        """Turn a staging file, if it is still there, into the hidden files to publish, by their places."""
+        return {0: staged}
 
 
 def sync(path: str) -> None:

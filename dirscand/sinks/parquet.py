@@ -1,7 +1,8 @@
 """A folder of Parquet files. Batches are staged as Arrow streams, and converted when a file is due."""
 
+import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from dirscand.errors import import_extra
@@ -13,6 +14,7 @@ from dirscand.sinks.columns import MAX_COLUMNS, widen
 from dirscand.sinks.folder import FolderSink, sync
 
 _ROW_GROUP_BYTES = 32 * 2**20
+_ROW_GROUP_CELLS = 8_000_000  # nulls take room in memory too
 
 
 def _as_streams(batches: list[Batch]) -> list[tuple[bytes, dict[str, str]]]:
@@ -38,23 +40,51 @@ class ParquetSink(FolderSink):
             widen(self.marker.kinds, kinds.items())
         return super().write([data for data, _ in streams], erasures)
 
-    def finish(self, staged: str) -> str:
+    def finish(self, staged: str) -> dict[int, str]:
         ready = staged.removesuffix(".staged") + ".ready"
         if os.path.exists(staged):
-            schema = schema_of(self.marker.kinds)
-            with import_extra("pyarrow.parquet", "parquet").ParquetWriter(ready, schema) as writer:
-                for tables in _row_groups(staged):
-                    writer.write_table(joined(tables, schema))
-            sync(ready)
+            parquet = import_extra("pyarrow.parquet", "parquet")
+            for place, (fields, start, end) in enumerate(_parts(staged, self.marker.kinds)):
+                schema = schema_of({field: self.marker.kinds[field] for field in fields})
+                with parquet.ParquetWriter(path := ready + str(place or ""), schema) as writer:
+                    for tables in _row_groups(staged, start, end, len(fields)):
+                        writer.write_table(joined(tables, schema))
+                sync(path)
             os.unlink(staged)
-        return ready
+        return {int(path[len(ready) :] or 0): path for path in glob.glob(glob.escape(ready) + "*")}
 
 
-def _row_groups(staged: str) -> Iterator[list[Any]]:
+def _parts(staged: str, kinds: dict[str, str]) -> Iterator[tuple[Collection[str], int, int]]:
+    """The columns of each file to write, and its range in the staging file.
+
+    Where field names are ever new, as ids used for keys are, one file with all of them would be mostly nulls.
+    """
+    if len(kinds) <= MAX_COLUMNS:
+        yield kinds, 0, os.path.getsize(staged)
+        return
     with pa.OSFile(staged) as file:
-        tables, start = [], 0
-        while file.tell() < file.size():
+        fields: dict[str, None] = {}
+        start = 0
+        while (at := file.tell()) < file.size():
+            own = dict.fromkeys(pa.ipc.open_stream(file).read_all().column_names)
+            if fields and len(fields | own) > max(MAX_COLUMNS, len(fields)):
+                yield fields, start, at
+                fields, start = {}, at
+            fields |= own
+        yield fields, start, file.size()
+
+
+def _row_groups(staged: str, start: int, end: int, columns: int) -> Iterator[list[Any]]:
+    with pa.OSFile(staged) as file:
+        file.seek(start)
+        tables, rows = [], 0
+        while file.tell() < end:
             tables.append(pa.ipc.open_stream(file).read_all())
-            if file.tell() - start >= _ROW_GROUP_BYTES or file.tell() == file.size():
+            rows += len(tables[-1])
+            if (
+                file.tell() - start >= _ROW_GROUP_BYTES
+                or rows * columns >= _ROW_GROUP_CELLS
+                or file.tell() == end
+            ):
                 yield tables
-                tables, start = [], file.tell()
+                tables, rows, start = [], 0, file.tell()

@@ -6,7 +6,7 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from dirscand.config.consumer import Destination
-from dirscand.errors import ConfigError, DirscandError, import_extra
+from dirscand.errors import ConfigError, DestinationError, import_extra
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import tab_separated
 
@@ -35,7 +35,7 @@ class Postgresql(Dialect):
             cause = str(error).splitlines()[0]
             for password in re.findall(r"(?://[^:/@]*:|password=)([^@&]+)", destination.target):
                 cause = cause.replace(unquote(password), "***")
-            raise DirscandError(f"{destination!r}: {cause}") from None
+            raise DestinationError(f"{destination!r}: {cause}") from None
         self.execute("set synchronous_commit = on")
 
     def quote_table(self, name: str) -> str:

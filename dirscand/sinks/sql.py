@@ -1,19 +1,21 @@
 """Load records into a table, and commit each batch together with its number."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from dirscand.config.consumer import Consumer
-from dirscand.errors import DirscandError
+from dirscand.errors import DestinationError
+from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import Erasure
 from dirscand.sinks.base import Refusal, Sink
 from dirscand.sinks.columns import widen
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import ORIGIN_COLUMNS, Rows, to_rows
 from dirscand.sinks.tables import FIELDS_TABLE, Table
+from dirscand.waits import waiting_for
 
 log = logging.getLogger(__name__)
 BATCHES_TABLE = "_dirscand_batches"
@@ -21,61 +23,109 @@ _WHERE_OURS = "where consumer = \0 and table_name = \0"
 
 
 class SqlSink(Sink):
-    def __init__(self, db: Dialect, consumer: Consumer) -> None:
-        self._db = db
-        self._place = repr(consumer.to)
+    def __init__(self, connect: Callable[[], Dialect], consumer: Consumer) -> None:
+        self._connect, self._consumer = connect, consumer
+        self._place = consumer.to.label
         self._ours = [consumer.name, consumer.table]
-        self._number = 0
+        self._head = Head()
+        self._has_rows: bool | None = None  # when last looked at
+        self._emptied = False
+        with waiting_for(f"{self._place} to accept a connection"):
+            self._db = connect()
         with self._explained():
-            self._create_own_tables()
-            self._table = Table(db, consumer.table, consumer.key)
+            self._open_tables()
         self._with_origin = self._table.has_origin
-        self.encode = partial(to_rows, db.encode, self._with_origin)
+        self.encode = partial(to_rows, self._db.encode, self._with_origin)
         self.replaces = self._with_origin or bool(consumer.key)
         self.can_withdraw = self._with_origin
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
+            with waiting_for(f"{self._place}, which is slow, or locked by another program"):
+                yield
         except self._db.errors as error:
             cause = str(error.args[-1] if error.args else error).splitlines() or ["the connection was lost"]
-            raise DirscandError(f"{self._place}: {cause[0]}", "what is not committed stays owed") from None
+            raise DestinationError(f"{self._place}: {cause[0]}", "what is not committed stays owed") from None
 
-    def _create_own_tables(self) -> None:
+    def _open_tables(self) -> None:
         db, text, key = self._db, self._db.types["text"], self._db.types["key"]
         definitions = {
-            BATCHES_TABLE: f"consumer {key}, table_name {key}, batch bigint, unique (consumer, table_name)",
+            BATCHES_TABLE: f"consumer {key}, table_name {key}, batch bigint, token {text}, unique (consumer, table_name)",
             FIELDS_TABLE: f"table_name {text}, field {text}, column_name {text}, kind {text}",
         }
-        for name, definition in definitions.items():
-            if not db.columns(name):
-                db.lock_definitions()
+        if not (db.columns(FIELDS_TABLE) and "token" in db.columns(BATCHES_TABLE)):
+            db.lock_definitions()
+            for name, definition in definitions.items():
                 db.execute(f"create table if not exists {name} ({definition}){db.table_options}")
-                db.unlock_definitions()
+            if "token" not in db.columns(BATCHES_TABLE):  # as release 0.1 made it
+                db.execute(f"alter table {BATCHES_TABLE} add column token {text}")
+            db.unlock_definitions()
+        self._table = Table(db, self._consumer.table, self._consumer.key)
 
-    def last_batch(self) -> int:
-        db = self._db
+    def _reconnect_if_lost(self) -> None:
+        if not self._db.is_usable():
+            self._db.close()
+            self._db = self._connect()
+            self._open_tables()
+
+    def _stored_head(self, locking: str = "") -> Head | None:
+        rows = self._db.execute(
+            f"select batch, token from {BATCHES_TABLE} {_WHERE_OURS}{locking}", self._ours
+        )
+        return Head(rows[0][0], rows[0][1] or "") if rows else None
+
+    def head(self) -> Head:
         with self._explained():
-            db.execute(db.begin)
-            # The lock waits for a commit that a killed run left on its way.
-            rows = db.execute(f"select batch from {BATCHES_TABLE} {_WHERE_OURS}{db.for_update}", self._ours)
-            if not rows:
-                db.execute(f"insert into {BATCHES_TABLE} values (\0, \0, 0)", self._ours)
-            if not db.columns(self._table.name):  # if it was dropped, then for all of its consumers
-                db.execute(f"update {BATCHES_TABLE} set batch = 0 where table_name = \0", self._ours[1:])
-                rows = []
-            elif (
-                rows
-                and rows[0][0]
-                and not db.execute(f"select 1 from {db.quote_table(self._table.name)} limit 1")
-            ):
-                log.warning("table %s is empty; `dirscand ingest --replay` loads it again", self._table.name)
-            db.execute("commit")
-        self._number = rows[0][0] if rows else 0
-        return self._number
+            self._reconnect_if_lost()
+            db, exists = self._db, bool(self._db.columns(self._table.name))
+            is_known = self._has_rows is not None and exists == bool(self._table.columns)
+            if not (is_known and db.columns(BATCHES_TABLE) and self._stored_head() == self._head):
+                self._open_tables()
+                self._head = self._settled_head()
+            self._look_at_rows()
+        return self._head
+
+    def _settled_head(self) -> Head:
+        db = self._db
+        db.execute(db.begin)
+        head = self._stored_head(
+            db.for_update
+        )  # the lock waits for a commit that a killed run left on its way
+        if not head:
+            db.execute(
+                f"insert into {BATCHES_TABLE} (consumer, table_name, batch) values (\0, \0, 0)", self._ours
+            )
+        if not db.columns(self._table.name):  # if it was dropped, then for all of its consumers
+            db.execute(
+                f"update {BATCHES_TABLE} set batch = 0, token = null where table_name = \0", self._ours[1:]
+            )
+            head = None
+        db.execute("commit")
+        return head or Head()
+
+    def _holds_rows(self) -> bool:
+        return bool(
+            self._table.columns
+            and self._db.execute(f"select 1 from {self._db.quote_table(self._table.name)} limit 1")
+        )
+
+    def _look_at_rows(self) -> None:
+        had_rows, self._has_rows = self._has_rows, self._holds_rows()
+        if self._head.number and not self._has_rows and had_rows is not False:
+            log.warning("table %s is empty; `dirscand ingest --replay` loads it again", self._table.name)
+            self._emptied = bool(had_rows)
+
+    def was_emptied(self) -> bool:
+        emptied, self._emptied = self._emptied, False
+        return emptied
+
+    def _changed(self) -> DestinationError:
+        return DestinationError(f"{self._place} was replaced or changed under this run", "run it again")
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
+        with self._explained():
+            self._reconnect_if_lost()
         db, table = self._db, self._table
         groups: list[Rows] = [rows for payload in payloads for rows in payload]
         kinds: dict[str, str] = {}
@@ -83,14 +133,14 @@ class SqlSink(Sink):
             if len(rows.fields) <= db.max_columns:  # one such record must not use up all columns
                 widen(kinds, zip(rows.fields, rows.kinds))
         with self._explained():
+            self._look_at_rows()
             table.fit(kinds)
             erasures = erasures if self._with_origin and table.columns else []
             if erasures:  # made only now, so that plain loading does not pay for it
                 table.require_index(["_stream", "_record"], unique=False)
             db.execute(db.begin)
-            found = db.execute(f"select batch from {BATCHES_TABLE} {_WHERE_OURS}{db.for_update}", self._ours)
-            if [row[0] for row in found] != [self._number]:
-                raise DirscandError(f"{self._place} changed under this run", "run it again")
+            if self._stored_head(db.for_update) != self._head:
+                raise self._changed()
             for erasure in erasures:
                 db.execute(
                     f"delete from {db.quote_table(table.name)} where _stream = \0 and _record >= \0 and _record < \0",
@@ -159,11 +209,16 @@ class SqlSink(Sink):
         self._db.execute("release savepoint attempt")
         return cause
 
-    def commit(self, number: int) -> None:
+    def commit(self, head: Head) -> None:
         with self._explained():
-            self._db.execute(f"update {BATCHES_TABLE} set batch = \0 {_WHERE_OURS}", [number, *self._ours])
+            self._db.execute(
+                f"update {BATCHES_TABLE} set batch = \0, token = \0 {_WHERE_OURS}", [*head, *self._ours]
+            )
+            self._has_rows = self._holds_rows()
+            if not self._db.is_in_place():
+                raise self._changed()
             self._db.execute("commit")
-        self._number = number
+        self._head = head
 
     def close(self) -> None:
-        self._db.connection.close()
+        self._db.close()

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from dirscand.database import journal_mode
-from dirscand.errors import DirscandError
+from dirscand.errors import DestinationError, reason
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import flat_values
 
@@ -41,8 +41,15 @@ class Sqlite(Dialect):
             if new:  # so that those who read it do not hold up the load
                 self.connection.execute("pragma page_size = 16384")
                 self.connection.execute(f"pragma journal_mode = {journal_mode(path)}")
-        except sqlite3.Error as error:
-            raise DirscandError(f"{path}: {error}") from None
+            self._path, self._file = path, os.stat(path)
+        except (sqlite3.Error, OSError) as error:
+            raise DestinationError(f"{path}: {reason(error)}") from None
+
+    def is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(self._file, os.stat(self._path))
+        except OSError:
+            return False
 
     def _table(self, name: str) -> Any:
         from sqlite_utils import Database  # slow to load, and not needed when nothing is owed

@@ -61,7 +61,10 @@ class State:
         if (stat.S_IMODE(found.st_mode), found.st_gid) == (mode, group):
             return False
         os.chown(path, -1, group)
-        os.chmod(path, mode)
+        if (
+            stat.S_IMODE(os.lstat(path).st_mode) != mode
+        ):  # a sandbox may forbid even a chmod that changes nothing
+            os.chmod(path, mode)
         return True
 
     def listed(self, name: str) -> list[bytes]:

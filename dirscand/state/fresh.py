@@ -20,6 +20,7 @@ from dirscand.progress import Progress
 from dirscand.state.folder import State
 from dirscand.state.freshness import Freshness
 from dirscand.state.locks import Lock
+from dirscand.waits import waiting_for
 from dirscand.watch import control
 from dirscand.watch.control import SERVICE, lock_path, socket_path
 from dirscand.watch.schedule import Demand
@@ -125,26 +126,29 @@ class FreshIndex:
         self.state.prepare()  # it may have been removed under a follower
         lock = Lock(lock_path(self.state, self.source))
         deadline = time.monotonic() + control.PATIENCE
-        while True:
-            try:
-                return self._ask_service(damaged)
-            except control.NotListening:
-                pass
-            except control.NotAnswering:
-                break
-            if lock.acquire(f"process {os.getpid()} on {os.uname().nodename}"):
+        holder = "the daemon"
+        with waiting_for(lambda: f"{holder}, which is scanning {self.source.name}", is_trouble=False):
+            while True:
                 try:
-                    if damaged:
-                        schema.discard(self._path)
-                    return self._crawl()
-                finally:
-                    lock.release()
-            if not lock.holder().startswith(SERVICE):
-                deadline = time.monotonic() + control.PATIENCE
-                self.progress.update("waiting for another scan of this source", 0)
-            elif time.monotonic() > deadline:
-                break
-            time.sleep(0.02)
+                    return self._ask_service(damaged)
+                except control.NotListening:
+                    pass
+                except control.NotAnswering:
+                    break
+                if lock.acquire(f"process {os.getpid()} on {os.uname().nodename}"):
+                    break
+                if not lock.holder().startswith(SERVICE):
+                    holder, deadline = lock.holder() or "another command", time.monotonic() + control.PATIENCE
+                elif time.monotonic() > deadline:
+                    break
+                time.sleep(0.02)
+        if lock.held:
+            try:
+                if damaged:
+                    schema.discard(self._path)
+                return self._crawl()
+            finally:
+                lock.release()
         log.warning("the daemon is stuck or on another host, so %s is crawled afresh", self.source.name)
         self._index = Index(schema.connect(""))
         return self._crawl()

@@ -33,6 +33,15 @@ class Lock:
             os.pwrite(descriptor, holder.encode().ljust(64), 0)
         return True
 
+    def is_in_place(self) -> bool:
+        """Whether the locked file is still the one at its path."""
+        try:
+            return self._descriptor is not None and os.path.samestat(
+                os.fstat(self._descriptor), os.stat(self._path)
+            )
+        except FileNotFoundError:
+            return False
+
     def holder(self) -> str:
         with open(self._path, encoding="utf-8", errors="replace") as file:
             return file.read().strip()

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dirscand.errors import ConfigError, reason
 from dirscand.storage.stamps import DirectoryStamp
+from dirscand.waits import waiting_for
 
 
 class Abilities(NamedTuple):
@@ -124,6 +125,10 @@ class Storage(ABC):
     @abstractmethod
     def is_network(self, device: int) -> bool: ...
 
+    def is_network_mount(self, path: bytes) -> bool:
+        """Whether a network file system starts here. It makes no call that could hang."""
+        return False
+
     def uncached(self) -> "Storage":
         """The same storage, with every stat answered by its server."""
         return self
@@ -136,7 +141,8 @@ class Storage(ABC):
 
     def require_root(self) -> None:
         try:
-            self.open_directory(self.root, is_symlink=False).close()
+            with waiting_for(f"the file system of {os.fsdecode(self.root)}"):
+                self.open_directory(self.root, is_symlink=False).close()
         except OSError as error:
             message = f"path: {os.fsdecode(self.root)} is not a readable directory: {reason(error)}"
             raise ConfigError(message) from None

@@ -70,6 +70,9 @@ class Mounted(Storage):
     def is_network(self, device: int) -> bool:
         return mounts.is_network(device)
 
+    def is_network_mount(self, path: bytes) -> bool:
+        return path in mounts.network_mount_points()
+
     def may_follow(self, link: bytes, to: bytes) -> bool:
         try:
             owners = {os.lstat(link).st_uid}

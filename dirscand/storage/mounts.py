@@ -34,15 +34,20 @@ def parse(table: bytes) -> Iterator[Mount]:
         yield Mount(number, os.makedev(major, minor), point, source.partition(b" ")[0] in _LOCAL_TYPES)
 
 
-def _mounts() -> list[Mount]:
+def current() -> tuple[Mount, ...]:
     with open(MOUNT_TABLE, "rb") as table:
-        return list(parse(table.read()))
+        return _parsed(table.read())
+
+
+@lru_cache(maxsize=1)  # each source of a daemon asks once a second
+def _parsed(table: bytes) -> tuple[Mount, ...]:
+    return tuple(parse(table))
 
 
 @lru_cache(maxsize=1024)
 def is_network(device: int) -> bool:
     try:
-        mounts = _mounts()
+        mounts = current()
     except FileNotFoundError:
         return True  # unknown, so assume the kind that promises least
     # btrfs subvolumes and overlays give their files devices that no mount has.
@@ -53,7 +58,7 @@ def is_network(device: int) -> bool:
 def network_mount_points() -> frozenset[bytes]:
     try:
         return frozenset(
-            point for point, mount in {m.point: m for m in _mounts()}.items() if not mount.is_local
+            point for point, mount in {m.point: m for m in current()}.items() if not mount.is_local
         )
     except FileNotFoundError:
         return frozenset()
@@ -66,9 +71,9 @@ def forget() -> None:
 
 
 def unless_hung(look: Callable[[], T]) -> T | None:
-    """What `look` returns; None if that takes over a second and a half, as on a dead mount."""
+    """What `look` returns; None if that takes over a second, as on a dead mount."""
     found: list[T] = []
     thread = threading.Thread(target=lambda: found.append(look()), daemon=True)
     thread.start()
-    thread.join(1.5)
+    thread.join(1)
     return found[0] if found else None

@@ -5,9 +5,9 @@ recovers from an overflow on a large tree. So we drive its InotifyFD from our ow
 """
 
 import errno
+import os
 import select
 from collections.abc import Iterator
-from contextlib import suppress
 
 from watchdog.observers.inotify_c import CallbackId, InotifyEvent, InotifyFD, Mask, WatchDescriptor
 from watchdog.observers.inotify_c import InotifyConstants as Flags
@@ -37,6 +37,11 @@ class _Unheard:
 class Watches:
     def __init__(self) -> None:
         self._inotify = InotifyFD()
+        # Its pipe is for stopping a thread that we never start, and would cost each source two descriptors.
+        if self._inotify._poller:
+            self._inotify._poller.unregister(self._inotify._kill_r)
+        os.close(self._inotify._kill_r)
+        os.close(self._inotify._kill_w)
         self._callback = _Unheard()
         self._watch_of: dict[int, tuple[WatchDescriptor, CallbackId]] = {}
         # Symlinks let several directories of the index share an inode, and so a watch.
@@ -100,6 +105,5 @@ class Watches:
                         yield directory, event.name
 
     def close(self) -> None:
-        # InotifyFD.close() leaves the descriptors to its reading thread, which we never started.
-        with suppress(OSError):
-            self._inotify._close_resources()
+        # InotifyFD.close() leaves the descriptor to that thread.
+        os.close(self.fileno())

@@ -25,6 +25,7 @@ from dirscand.watch.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 _TICK = 0.01  # events are applied at most this often, which bounds the cost of a busy file
+_PATIENCE = 3.0  # with one directory, before the others go on without it
 _SWEEP_RATE = 20_000
 
 
@@ -62,7 +63,7 @@ class SyncLoop:
         self._feed = open_feed(wake)
         self._pool = Pool(source.workers, may_fork=False)
         storage = source.storage(outputs)
-        self._crawler = Crawler(source, storage, connection, outputs, self._pool, self._feed)
+        self._crawler = Crawler(source, storage, connection, outputs, self._pool, self._feed, _PATIENCE)
         self._directories = self._crawler.writer.directories
         self._surroundings = Surroundings(storage)
         self._stats = source.selection.dated_by_stat or not source.immutable
@@ -112,7 +113,6 @@ class SyncLoop:
         idle, watching = select.poll(), select.poll()
         for poller in (idle, watching):
             poller.register(self._wake, select.POLLIN)
-            poller.register(self._surroundings, select.POLLPRI)
         if (descriptor := self._feed.descriptor()) is not None:
             watching.register(descriptor, select.POLLIN)
         delay = 0.0
@@ -203,6 +203,7 @@ class SyncLoop:
             *self._asked,
             self._rescan,
             self._newly_watched,
+            self._crawler.late,
             self._first,
             self._poll,
             *later,
@@ -210,7 +211,7 @@ class SyncLoop:
         self._newly_watched.directories += self._feed.take_newly_watched()
         busy = not all(work.done for work in passes)
         calls, delay = self._crawler.calls, float("inf")
-        if busy:
+        if busy or self._crawler.has_hung_tasks:
             delay = self._crawler.step(passes)
             self._newly_watched.directories += self._feed.take_newly_watched()
         if self._crawler.calls != calls or not any(work.in_flight for work in passes):
@@ -287,4 +288,3 @@ class SyncLoop:
             request.answered.set()
         self._pool.close()
         self._feed.close()
-        self._surroundings.close()

@@ -8,13 +8,8 @@ from dirscand.storage.stamps import DirectoryStamp
 class Surroundings:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._table = open(mounts.MOUNT_TABLE, "rb")  # noqa: SIM115
-        self._mounts = set(mounts.parse(self._table.read()))
+        self._mounts = set(mounts.current())
         self._root = self._root_identity()
-
-    def fileno(self) -> int:
-        """Polls as urgent when the mounts change."""
-        return self._table.fileno()
 
     def _root_identity(self) -> tuple[int, int] | None:
         try:
@@ -24,8 +19,7 @@ class Surroundings:
 
     def changed_places(self) -> list[bytes]:
         """Paths that may lead to another directory than at the last call."""
-        self._table.seek(0)
-        before, self._mounts = self._mounts, set(mounts.parse(self._table.read()))
+        before, self._mounts = self._mounts, set(mounts.current())
         places = [mount.point for mount in before ^ self._mounts][:900]
         if places:
             mounts.forget()
@@ -35,6 +29,3 @@ class Surroundings:
             root, self._root = self._root, self._root_identity()
             places += [self._storage.root] * (root != self._root)
         return places
-
-    def close(self) -> None:
-        self._table.close()

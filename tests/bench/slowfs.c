@@ -41,7 +41,11 @@ static fuse_ino_t intern(char *path) {
     return (fuse_ino_t)kept;
 }
 
-static double cache_seconds(const struct stat *st) { return S_ISDIR(st->st_mode) ? 1.0 : 0.0; }
+/* With SLOWFS_CACHE, the kernel keeps every answer for that many seconds, as an NFS client does. */
+static double cache_seconds(const struct stat *st) {
+    const char *seconds = getenv("SLOWFS_CACHE");
+    return seconds ? atof(seconds) : S_ISDIR(st->st_mode) ? 1.0 : 0.0;
+}
 
 static void on_lookup(fuse_req_t req, fuse_ino_t parent, const char *name) {
     struct fuse_entry_param entry = {0};

@@ -109,7 +109,9 @@ class Mariadb(Server):
     def install(self):
         self.call("mariadb-install-db", "--no-defaults", f"--datadir={self.data}", "--skip-test-db")
         with open(f"{self.folder}/init.sql", "w") as file:
-            file.write(f"grant all on *.* to loader@'127.0.0.1' identified by '{PASSWORD}';\n")
+            file.write(
+                f"grant all on *.* to loader@'127.0.0.1' identified by '{PASSWORD}' with grant option;\n"
+            )
         os.chmod(file.name, 0o644)
 
     def command(self):

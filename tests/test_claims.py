@@ -223,7 +223,9 @@ def test_refresh_is_exact_on_a_polled_mount(site, slowfs):
     site.write("../server/new.json", lines(2))
     with slow_mount(slowfs, site.folder / "server", site.root, SLOWFS_CACHE="3600"):
         site.daemon(site.root)
-        assert ids(site.records("ingest", site.root)) == [1, 2]
+        assert site.take() == [1, 2]
+        site.clock.ahead += 10  # on a network mount, only a second look shows that a file has come to rest
+        assert site.take() == []
         site.append("../server/old.json", lines(3))
         site.append("../server/new.json", lines(4))
         site.write("../server/sub/more.json", lines(5))
@@ -313,7 +315,8 @@ def test_files_may_be_listed_in_the_middle_of_a_loop(site, start):
     with site.scanner(start=start) as scanner:
         listed = [len(scanner.files()) for record in scanner if record["id"] % 100_000 == 0]
         assert (listed, scanner.records_parsed) == ([3, 2, 1] if start else [3, 3, 3], 270_000)
-    with site.scanner() as scanner, pytest.raises(DirscandError, match="a later loop has taken over"):
+    site.write("0.json", lines(1, 2), mtime=0)
+    with site.scanner(end="@0") as scanner, pytest.raises(DirscandError, match="a later loop has taken over"):
         for _ in scanner:
             next(iter(scanner))
 

@@ -117,7 +117,7 @@ def test_ever_new_field_names_into_parquet(site):
     assert max(len(part.columns) for part in parts) <= 1000
     assert sorted(n for part in parts for (n,) in part.project("id").fetchall()) == list(range(12_001))
     assert [
-        part.project('max("field 7777")').fetchone() for part in parts if "field 7777" in part.columns
+        part.project('max("field 7777")').fetchall()[0] for part in parts if "field 7777" in part.columns
     ] == [(7777,)]
 
 

@@ -379,3 +379,80 @@ def test_explain_gives_the_reason_for_a_verdict(site):
     assert site.take(**JSON) == [2]
     shown = site.run("explain", site.root, "old/app.1.log.gz").stdout
     assert "continues the log that its name is a rotation of" in shown
+
+
+def test_kubelet_rotates_twice_between_runs(site):
+    log, target = Writer(site, JSON), site.folder / "pods/0.log"
+    log.live.symlink_to(log.write(target))
+    for n in range(4):
+        n == 2 or log.check()
+        for rotated in target.parent.glob("*-120000"):
+            compress(rotated, keep_mtime=False)
+        target.rename(f"{target}.2027010{n}-120000")
+        log.write(target)
+    log.check()
+
+
+def test_a_symlink_moves_on_by_two_days(site):
+    log = Writer(site, JSON)
+    for day in range(1, 4):
+        log.live.unlink(missing_ok=True)
+        log.live.symlink_to(log.write(f"../days/app-2027010{day}.log"))
+        day == 2 or log.check()
+
+
+def test_a_directory_is_swapped_for_one_with_the_same_sizes_and_times(site):
+    for n in range(10, 60):
+        site.write(f"d/{n}.json", lines(n))
+        site.write(f"../new/{n}.json", lines(-n // 10))
+    assert len(site.take()) == 50
+    (site.root / "d").rename(site.folder / "gone")
+    (site.folder / "new").rename(site.root / "d")
+    assert len(site.take()) == 50
+
+
+@pytest.mark.parametrize("copy", ["app.log.1", "app.1.log", "../away/app.log.1"])
+def test_after_copytruncate_the_log_starts_with_all_that_was_read(site, copy):
+    options = LIVE | {"rotated_to": site.folder / "away"}
+    live = site.write("app.log", lines(0))
+    assert site.take(**options) == [0]
+    site.write(copy, site.append(live, lines(1)).read_text())
+    site.write(live, lines(0, 0))
+    assert site.take(**options) == [0, 0, 1]
+
+
+def test_a_copy_takes_a_rotations_name_between_its_verdict_and_its_read(site, monkeypatch):
+    first, live = site.write("app.log.1", lines(1), mtime=1), site.write("app.log", lines(2))
+
+    def rotate_once(self, jobs):
+        monkeypatch.undo()
+        compress(first, site.root / "app.log.2.gz")
+        shutil.copy(live, first)
+        return self.read(jobs)
+
+    monkeypatch.setattr("dirscand.deliver.pipeline.Pipeline.read", rotate_once)
+    assert sorted(site.take(**JSON) + site.take(**JSON)) == [1, 2]
+
+
+def test_an_array_grows_beside_its_backup(site):
+    path = site.write("a.json", '[{"id": 1}, {"id": 2}]\n')
+    assert site.take() == [1, 2]
+    shutil.copy(path, f"{path}.bak")
+    site.write(path, '[{"id": 1}, {"id": 2}, {"id": 3}]\n')
+    assert site.take() == [3]
+
+
+def test_many_files_with_one_mtime_are_compressed_under_other_names(site):
+    paths = [site.write(f"f{n}.json", lines(n, n), mtime=1.5) for n in range(150)]
+    site.take()
+    for path in paths:
+        compress(path, site.root / f"done/done_{path.name}.gz")
+    assert site.take() == []
+
+
+def test_todays_compressed_snapshot_does_not_continue_yesterdays(site):
+    path = site.write("01/jobs.json", lines(1), mtime=1)
+    site.take()
+    path.unlink()
+    site.write("02/jobs.json.gz", gzip.compress(lines(1, 2).encode()))
+    assert site.take() == [1, 2]

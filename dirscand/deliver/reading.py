@@ -103,7 +103,7 @@ class _Reading:
     @staticmethod
     def _is_another_file(owed: Owed, file: OpenFile) -> bool:
         """Than the one that was judged. A file that showed no content may have turned into a copy of any other."""
-        if not same_inode(file.stat.stamp, owed.stamp):
+        if owed.judged or not same_inode(file.stat.stamp, owed.stamp):
             return True
         return not is_unknown(owed.stamp) and (
             not size_of(owed.stamp) or owed.path.endswith(COMPRESSED_SUFFIXES)

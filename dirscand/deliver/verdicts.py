@@ -98,7 +98,13 @@ class _Bookkeeping:
         updates += [Update(new) for path, new in self._entries.items() if new != self._before.get(path)]
         updates += [update for update in self._lost.values() if update.entry.state is not EntryState.DEPARTED]
         to_read = [
-            replace(self._owed[path], stamp=entry.stamp, known=True, suspect=False)
+            replace(
+                self._owed[path],
+                stamp=entry.stamp,
+                known=True,
+                suspect=False,
+                judged=self._may_turn_into_a_copy(entry),
+            )
             for path, entry in self._entries.items()
             if entry.state is EntryState.PARTIAL and self._is_owed(path)
         ]
@@ -110,6 +116,10 @@ class _Bookkeeping:
                 outcome.parcel.second_looks.append(SecondLook(again, max(wait, 0.01)))
             elif verdict.reason is Reason.ORIGINAL_FIRST and self._is_owed(path) and to_read:
                 outcome.parcel.second_looks.append(SecondLook(again))
+
+    def _may_turn_into_a_copy(self, entry: Entry) -> bool:
+        """Before it is read, a rotation may give this name, and even this inode, to a copy of the live file."""
+        return not entry.has_content and bool(self._evidence.files[entry.path].live)
 
     def _is_owed(self, path: bytes) -> bool:
         return self._evidence.files[path].claim is not Claim.WITNESS

@@ -98,8 +98,7 @@ def _as_shorter_copy(content: Content, size: int, position: Position, is_older: 
 
 
 def with_file(own: Content, other: Content) -> Overlap:
-    if not (own.head.startswith(other.head) or other.head.startswith(own.head)):
-        return Overlap(Match.DIFFERENT, 0)
+    is_array = own.head[:200].lstrip().startswith(b"[")
     ours, theirs = own.intact_blocks(), other.intact_blocks()
     mine = yours = b""
     length = 0
@@ -109,5 +108,13 @@ def with_file(own: Content, other: Content) -> Overlap:
             return Overlap(Match.LONGER if mine else Match.SHORTER if yours else Match.SAME, length)
         shared = min(len(mine), len(yours))
         if mine[:shared] != yours[:shared]:
+            # A JSON array that has gained elements starts with its older self, all but the closing bracket.
+            body = (
+                mine.rstrip().removesuffix(b"]").rstrip()
+                if is_array and mine.rstrip().endswith(b"]")
+                else mine
+            )
+            if yours.startswith(body) and yours[len(body) :].lstrip()[:1] == b"," and not next(ours, b""):
+                return Overlap(Match.SHORTER, length + len(mine))
             return Overlap(Match.DIFFERENT, 0)
         mine, yours, length = mine[shared:], yours[shared:], length + shared

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from dirscand.identity.links import rotations_in_folder
-from dirscand.identity.model import Action, Decision, File, Loss, Match, Matches, Questions, Verdict
+from dirscand.identity.model import Action, Decision, File, LiveFile, Loss, Match, Matches, Questions, Verdict
 from dirscand.identity.names import Kind, is_count, uncompressed
 from dirscand.identity.tracing import Tracing, is_backup_file
 from dirscand.ledger.model import UNFINISHED, WRITTEN_OFF, Entry, EntryState, Reason
@@ -193,13 +193,19 @@ class _Judging:
         lives = [live for live in file.live if live.kind is not Kind.COMPRESSED]
         if not lives:  # b.log was rotated to b.log.1, and has not been made anew yet
             return any(uncompressed(file.path).startswith(path) for path in rotations_in_folder(file.path))
-        # No generation has passed while a log still holds what the consumer's first run found in it.
-        verdicts = (self._verdicts.get(live.path) for live in lives)
-        held = (
-            self._streams[v.entry] if v and v.action is Action.RESUME and v.entry is not None else None
-            for v in verdicts
-        )
-        return not all(entry and entry.founding for entry in held)
+        return not all(self._rules_out_a_generation(live, file) for live in lives)
+
+    def _rules_out_a_generation(self, live: LiveFile, file: File) -> bool:
+        """report-2026.csv is no generation of a report.csv that still holds what the first run found in it."""
+        verdict = self._verdicts.get(live.path)
+        if (
+            live.kind is not Kind.INFIX
+            or not verdict
+            or verdict.action is not Action.RESUME
+            or verdict.entry is None
+        ):
+            return False
+        return self._streams[verdict.entry].founding and not self._tracing.starts_with(file, verdict.entry)
 
     def _losses(self) -> Iterator[Loss]:
         found: dict[int, list[File]] = defaultdict(list)

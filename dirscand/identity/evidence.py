@@ -164,7 +164,7 @@ class Evidence:
     def _with_stream(self, path: bytes, number: int) -> Match:
         terms, entry = self._terms, self._group.entries[number]
         if terms.whole_files or not entry.has_content:
-            return _by_stamps(self.files[path], entry)
+            return _by_stamps(self.files[path], entry, terms.storage.is_network(self.files[path].device))
         content = self._opened(path).content
         reader = reader_for(terms.handler_for(path, entry) or _PLAIN_TEXT)
         with closing(RecordFile(reader, content, SettleState(self.files[path].settled))) as file:
@@ -174,6 +174,16 @@ class Evidence:
         return match
 
 
-def _by_stamps(file: File, entry: Entry) -> Match:
-    same = Stamp.unpack(entry.stamp)[:2] == file.stamp[:2] and is_same_inode(file, entry)
-    return Match.SAME if same else Match.DIFFERENT
+def _by_stamps(file: File, entry: Entry, is_network: bool) -> Match:
+    before = Stamp.unpack(entry.stamp)
+    # Some network file systems number their inodes anew at each mount.
+    remounted = is_network and (file.path, file.target, file.stamp.ctime) == (
+        entry.path,
+        entry.target,
+        before.ctime,
+    )
+    return (
+        Match.SAME
+        if before[:2] == file.stamp[:2] and (remounted or is_same_inode(file, entry))
+        else Match.DIFFERENT
+    )

@@ -32,7 +32,6 @@ from dirscand.storage.stamps import Stamp, is_unknown
 T = TypeVar("T")
 _CHUNK = 2000
 _BLOCKS = 4  # of departed entries for one key: the newest few hundred
-_OFFERS = 64  # of entries that share an mtime or a name
 _NEAREST_LOGS = 4
 _FOLDERS_COMPARED = 1024
 _encode = msgspec.msgpack.Encoder().encode
@@ -41,7 +40,7 @@ _decode_live = msgspec.msgpack.Decoder(tuple[LiveFile, ...]).decode
 
 
 class Grouping:
-    """A node of the graph is a path, or the slot of a departed entry."""
+    """A node of the graph is a path, the slot of a departed entry, or a key."""
 
     def __init__(self, work: Worklist, ledger: Ledger, *, has_inodes: bool, by_content: bool) -> None:
         self._work, self._ledger = work, ledger
@@ -55,7 +54,6 @@ class Grouping:
         ):
             self._execute(f"create table {table}")
         self._folders: dict[bytes, list[bytes]] = {}
-        self._found: dict[int, list[Entry]] = {}
 
     def link(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         for pair in pairs:
@@ -78,7 +76,8 @@ class Grouping:
             "select node from nodes where node > ? and not done and departed is null order by node limit 1"
         )
         while row := self._execute(query, (last,)).fetchone():
-            yield self._component(last := row[0])
+            if (group := self._component(last := row[0])).members:
+                yield group
 
     def _may_have_links(self) -> bool:
         if not self._ledger.is_empty() or self._execute("select 1 from nodes limit 1").fetchone():
@@ -119,7 +118,6 @@ class Grouping:
         for owed, own in seekers.items():
             if not offered.isdisjoint(own) or (owed.known and not self._has_only_grown(owed)):
                 self._link_file(owed)
-        self._found = {}
 
     def _among(self, selection: str, values: list[T]) -> Iterator[T]:
         for at in range(0, len(values), 900):
@@ -148,7 +146,7 @@ class Grouping:
         return sought
 
     def _link_file(self, owed: Owed) -> None:
-        path, stamp, stored = owed.path, Stamp.unpack(owed.stamp), self._ledger.stored_path
+        path, stamp = owed.path, Stamp.unpack(owed.stamp)
         entry = self._ledger.entry(path) if owed.known else None
         nodes = (
             self._offering(keys.by_copied_stream(entry.stream), in_ledger=False)
@@ -157,9 +155,8 @@ class Grouping:
         )
         if owed.claim != Claim.VANISHED:
             nodes += [entry.copy_of] if entry and entry.copy_of and self._exists(entry.copy_of) else []
-            inode = keys.by_inode(stamp.inode)
-            moved = [node for node in (self._offering(inode) if self._has_inodes else ()) if node != path]
-            nodes += moved + self._offering(keys.by_former_path(stored(path)), only_at=path)
+            nodes += self._offering(keys.by_inode(stamp.inode)) if self._has_inodes else []
+            nodes += self._formerly_at(path)
             if self._by_content:
                 nodes += self._by_names(path)
                 nodes += self._by_mtime(path, stamp) if not is_unknown(owed.stamp) else []
@@ -179,34 +176,38 @@ class Grouping:
         for family in {*own, *(found.path for found in live)}:
             nodes += self._offering(keys.by_former_path(stored(family)))
         if (plain := uncompressed(name)) != name:
-            nodes += self._offering(keys.by_former_name(plain), limit=_OFFERS)
+            nodes += self._offering(keys.by_former_name(plain))
         return nodes
 
     def _by_mtime(self, path: bytes, stamp: Stamp) -> list[bytes]:
         named = keys.by_name_and_mtime(uncompressed(split_path(path)[1]), stamp.mtime)
-        return self._offering(named, limit=_OFFERS) or self._offering(
-            keys.by_mtime(stamp.mtime), limit=_OFFERS
-        )
+        return self._offering(named) or self._offering(keys.by_mtime(stamp.mtime))
 
-    def _offering(
-        self, key: int, *, limit: int = -1, in_ledger: bool = True, only_at: bytes | None = None
-    ) -> list[bytes]:
-        """The nodes that have this key. With `only_at`, those that were at that path, or are its compressed form."""
-        query = "select path from offers where key = ? limit ?"
-        nodes = [path for (path,) in self._execute(query, (key, limit))] if not only_at else []
-        if in_ledger and key not in self._found:
-            self._found[key] = self._ledger.with_key(key, _BLOCKS)
-        entries = self._found[key] if in_ledger else []
-        entries = [entry for entry in entries if only_at in (None, entry.path, uncompressed(entry.path))]
-        for entry in sorted(entries, key=lambda entry: -entry.since)[: None if limit < 0 else limit]:
-            if entry.state is EntryState.DEPARTED:
-                nodes.append(slot_of(entry))
-                self._execute(
-                    "insert or ignore into nodes (node, departed) values (?, ?)", (nodes[-1], _encode(entry))
-                )
-            elif entry.has_content or entry.copy_of:
-                nodes.append(entry.path)
-        return nodes
+    def _offering(self, key: int, *, in_ledger: bool = True) -> list[bytes]:
+        """The key's own node, linked to all that offer it, if any do. So a thousand rotations need no million links."""
+        hub = b"key %d" % key
+        if not self._execute("select 1 from nodes where node = ?", (hub,)).fetchone():
+            nodes = [path for (path,) in self._execute("select path from offers where key = ?", (key,))]
+            nodes += self._nodes_of(self._ledger.with_key(key, _BLOCKS) if in_ledger else [])
+            if not nodes:
+                return []
+            self.link((hub, node) for node in nodes)
+        return [hub]
+
+    def _formerly_at(self, path: bytes) -> list[bytes]:
+        """What was at this path, or is its compressed form."""
+        entries = self._ledger.with_key(keys.by_former_path(self._ledger.stored_path(path)), _BLOCKS)
+        return self._nodes_of([entry for entry in entries if path in (entry.path, uncompressed(entry.path))])
+
+    def _nodes_of(self, entries: list[Entry]) -> list[bytes]:
+        departed = {slot_of(entry): _encode(entry) for entry in entries if entry.state is EntryState.DEPARTED}
+        self._work.connection.executemany(
+            "insert or ignore into nodes (node, departed) values (?, ?)", departed.items()
+        )
+        return [
+            *departed,
+            *(e.path for e in entries if e.state is not EntryState.DEPARTED and (e.has_content or e.copy_of)),
+        ]
 
     def _exists(self, path: bytes) -> bool:
         return path in self._work or self._ledger.entry(path) is not None
@@ -263,6 +264,8 @@ class Grouping:
                     pending.append(other)
             if departed:
                 group.entries.append(_decode_entry(departed))
+                continue
+            if not node.startswith(b"/"):
                 continue
             owed, entry = self._work.get(node), self._ledger.entry(node)
             group.entries.extend([entry] if entry else [])

@@ -106,7 +106,8 @@ class Links:
             if token := tokens.get(split_path(path)[1]):
                 yield Link(Reason.ROTATED_AGAIN, ("rotation", path), token)
                 yield Link(Reason.ROTATED_AGAIN, ("numbered", path), token)
-        yield Link(Reason.COMPRESSED, ("compressed", split_path(entry.path)[1]))
+        if entry.grown:  # else 02/jobs.json.gz would continue the 01/jobs.json that was deleted
+            yield Link(Reason.COMPRESSED, ("compressed", split_path(entry.path)[1]))
 
     def holds(self, link: Link, entry: Entry, file: File, shift: Shift) -> bool:
         """For a file in the link's pool."""

@@ -52,6 +52,7 @@ class Search:
         for path in dict.fromkeys(filter(None, (entry.path, entry.origin, entry.target))):
             prefix, name = split_path(path)
             names = [name, *bare_live_names(name)] if path == entry.path and entry.origin else [name]
+            names += [split_path(entry.path)[1]] * (path == entry.target)  # app.log leads to app-20270102.log
             for folder in (prefix, *self._beyond_the_index(split_path(entry.path)[0])):
                 listing = self._listing(folder, must_succeed=folder == prefix)
                 found.update(folder + other for live in names for other in listing.rotations.get(live, ()))

@@ -30,7 +30,9 @@ def is_untouched(file: File, entry: Entry) -> bool:
     if entry.sampled_since is not None:
         return False
     if file.path == entry.path:
-        return before.ctime == file.stamp.ctime
+        # Files that were made within one tick share their times, so on one device the inode must agree too.
+        is_same = not file.has_inode or before.inode == file.stamp.inode or file.device != entry.device
+        return is_same and before.ctime == file.stamp.ctime
     return None not in (file.inode_generation, entry.inode_generation) and is_same_inode(file, entry)
 
 
@@ -209,6 +211,13 @@ class Tracing:
 
     def _is_free(self, file: File) -> bool:
         return file.path not in self.verdicts
+
+    def starts_with(self, file: File, number: int) -> bool:
+        """False for as long as the question is open."""
+        try:
+            return self._match(file, number) in (Match.SAME, Match.LONGER)
+        except _Unanswered:
+            return False
 
     def _match(self, file: File, number: int) -> Match:
         if is_untouched(file, self.streams[number]):

@@ -16,6 +16,7 @@ from dirscand.ledger.worklist import Claim, Owed, Worklist
 from dirscand.storage.base import Storage, as_directory, as_prefix, split_path
 from dirscand.storage.stamps import Stamp, is_unknown, same_inode
 
+_SHORT = 4096
 _CHUNK = 2000
 _BLOCKS = 64
 
@@ -74,9 +75,9 @@ class Widening:
             except OSError:
                 found = ()
         elif owed.claim == Claim.SELECTED and not (
-            self._limits.first_run or (entry and entry.position.count)
+            self._limits.first_run or (entry and entry.position.extent > _SHORT)
         ):
-            # A log with no records in the ledger looks the same after any number of rotations.
+            # After copytruncate, a log may start with all that was read of it: a header, or a banner.
             found = self._search.rotations_beyond_the_index(owed.path, self._target(owed.path))
             if self._passed_over and not entry:
                 key = keys.by_awaited_log(split_path(owed.path)[1])
@@ -117,7 +118,7 @@ class Widening:
             if self._is_inside(path)
             else (UNDATED,)
         )
-        claim = self._claim(path, time, live.path)
+        claim = self._claim(path, time, live_entry.first_path if live_entry else live.path)
         if time == UNDATED or claim is not Claim.SELECTED:
             time = time if claim is Claim.WITNESS else live_entry.time if live_entry else live.time
         in_index = not self._rules.against_folder(prefix) and self._rules.indexes(prefix, name)

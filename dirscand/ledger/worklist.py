@@ -35,6 +35,7 @@ class Owed(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     in_index: int = True
     recheck: int = False  # delivered as far as we know, but worth another look
     suspect: int = False  # an earlier look found something else here than the ledger says
+    judged: int = False  # it was found to be no copy, which holds only while it has this very stamp
 
 
 _COLUMNS = ", ".join(Owed.__struct_fields__)
@@ -48,7 +49,7 @@ class Worklist:
         self._execute("pragma cache_size = -8000")
         self._execute(
             "create table owed (path primary key, time, stamp, inode, claim default 0, known default 0,"
-            " in_index default 1, recheck default 0, suspect default 0) without rowid"
+            " in_index default 1, recheck default 0, suspect default 0, judged default 0) without rowid"
         )
         self.shapes: set[bytes] | None = set()  # of the files' names; None if there are too many to keep
 
@@ -63,7 +64,10 @@ class Worklist:
         self._insert("replace", files)
 
     def _insert(self, verb: str, files: Iterable[Owed]) -> None:
-        query, files = f"{verb} into owed ({_COLUMNS}, inode) values (?, ?, ?, ?, ?, ?, ?, ?, ?)", iter(files)
+        query, files = (
+            f"{verb} into owed ({_COLUMNS}, inode) values (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            iter(files),
+        )
         while chunk := list(islice(files, 2000)):  # `files` may itself ask the database
             self._note_shapes(b"\0".join([owed.path.rpartition(b"/")[2] for owed in chunk]))
             rows = [(*astuple(owed), _signed(inode_of(owed.stamp))) for owed in chunk]

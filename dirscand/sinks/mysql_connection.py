@@ -23,10 +23,10 @@ class _Result(connections.MySQLResult):
         for at in range(0, len(data), _PACKET):
             connection.write_packet(data[at : at + _PACKET])
         connection.write_packet(b"")
-        self._read_ok_packet(connection._read_packet())
+        self._read_ok_packet(connection._read_packet())  # type: ignore[attr-defined]
 
 
-class Connection(connections.Connection):  # type: ignore[type-arg]
+class Connection(connections.Connection):
     offered: bytes | None = None  # what the next statement may take as its file
 
     def _read_query_result(self, unbuffered: bool = False) -> Any:

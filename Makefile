@@ -1,14 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+QUICK = dating config readers python ledger databases leaks cluster commands
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-lowest lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/python tests/examples/demo.py
 
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q -n 2
+
+# A quick share of the tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/pip install -q uv duckdb hypothesis pytest pytest-timeout pytest-xdist
+	.venv-lowest/bin/uv pip install -q --python .venv-lowest/bin/python --resolution lowest-direct \
+		-e '.[postgresql,mysql,parquet,dask,web]'
+	.venv-lowest/bin/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,$(QUICK)))
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .

@@ -12,7 +12,8 @@ GRACE_SECONDS = 2.0
 def stop_on_signals(on_giving_up: Callable[[], None], also: int | None = None) -> threading.Event:
     """The event is set by SIGTERM, SIGINT, or the end of the descriptor `also`.
 
-    If the process is still there after a grace, it is ended. That loses nothing: what is not committed stays owed.
+    If the process is still there after a grace, it is ended. That loses nothing: what is not committed
+    stays owed.
     """
     stop, (woken, wake) = threading.Event(), os.pipe()
     os.set_blocking(wake, False)

@@ -1,4 +1,7 @@
-"""Say what we are waiting for, once that takes long. A thread does, as the one that waits may be stuck in a call."""
+"""Say what we are waiting for, once that takes long.
+
+A thread does, as the one that waits may be stuck in a call.
+"""
 
 import logging
 import os

@@ -1,7 +1,7 @@
 """Random histories of logs that are written, rotated, mirrored and ingested, against a plain model.
 
 The oracle: each line that still exists has arrived, and no line has arrived twice.
-`python -m tests.histories FIRST COUNT` plays the histories with those seeds.
+`python -m tests.histories FIRST COUNT STEPS` plays the histories with those seeds.
 """
 
 import gzip
@@ -343,11 +343,11 @@ def play(seed, steps=40):
 
 if __name__ == "__main__":
     logging.disable()
-    first, count = map(int, sys.argv[1:])
+    first, count, steps = map(int, sys.argv[1:])
     failures = 0
     for seed in range(first, first + count):
         try:
-            play(seed)
+            play(seed, steps)
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {error!r}"[:300], flush=True)

@@ -55,7 +55,7 @@ def compress(path, to=None, keep_mtime=True):
 
 def eventually(condition, seconds=60):
     """Poll until `condition` gives something true. The deadline only ends a test that has failed."""
-    deadline = time.monotonic() + float(os.environ.get("EV", seconds))
+    deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.03)

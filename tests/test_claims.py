@@ -97,12 +97,14 @@ def test_a_connection_that_was_dropped_is_opened_again(site, db):
             db.server.start()
         elif db.kind == "mysql":  # as wait_timeout does
             for (session,) in db.sql(
-                "select id from information_schema.processlist where db = database() and id != connection_id()"
+                "select id from information_schema.processlist"
+                " where db = database() and id != connection_id()"
             ):
                 db.sql(f"kill {session}")
         else:
             db.sql(
-                "select pg_terminate_backend(pid) from pg_stat_activity where datname = current_database() and pid != pg_backend_pid()"
+                "select pg_terminate_backend(pid) from pg_stat_activity where"
+                " datname = current_database() and pid != pg_backend_pid()"
             )
     eventually(lambda: not problems(site))
     assert follower.poll() is None
@@ -125,7 +127,8 @@ def test_a_timers_ingest_fails_to_connect(site, scheme):
 
 def test_check_tries_each_destination_and_changes_nothing(site, db):
     site.configure(
-        top=f'[consumers.c]\nsource = "logs"\nto = "{db.url}"\n[consumers.d]\nsource = "logs"\nto = "jsonl:x/y"'
+        top=f'[consumers.c]\nsource = "logs"\nto = "{db.url}"\n'
+        '[consumers.d]\nsource = "logs"\nto = "jsonl:x/y"'
     )
     site.run("check")
     assert sorted(os.listdir(site.folder)) == ["dirscand.toml", "logs"]

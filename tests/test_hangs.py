@@ -27,7 +27,8 @@ def test_a_killed_workers_task_runs_again(site, victims):
     # The filter holds each task until the test lets go, so that the kill hits work in flight.
     wait = f"echo $PPID >> {site.folder}/busy; while [ ! -e {site.folder}/go ]; do sleep 0.05; done; cat"
     site.configure(
-        f"workers = 2\nhandler = {{type = 'jsonfile', filters = [{{path = 'sh', arguments = ['-c', '{wait}']}}]}}"
+        "workers = 2\nhandler ="
+        f" {{type = 'jsonfile', filters = [{{path = 'sh', arguments = ['-c', '{wait}']}}]}}"
     )
     site.write("../busy")
     process = site.start("ingest", "logs", "--to", "out.db")

@@ -18,7 +18,10 @@ either_pattern = pytest.mark.parametrize("options", [JSON, JSON | ONLY_LOG], ids
 
 
 def begin(site, name, n):
-    """Have line `n` delivered. Without generations, only a file that was seen to grow is followed by its inode."""
+    """Have line `n` delivered.
+
+    Without generations, only a file that was seen to grow is followed by its inode.
+    """
     if site.storage is WithoutGenerations:
         site.write(name, lines(0), mtime=1)
         site.take(**JSON)

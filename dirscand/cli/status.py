@@ -62,7 +62,8 @@ def _print(report: Report) -> None:
                 "size unknown" if consumer["backlog_bytes"] is None else byte_size(consumer["backlog_bytes"])
             )
             say(
-                f"  backlog  {counted(consumer['backlog_files'], 'file')} ({size}){f', {duration(lag)} old' if (lag := consumer['lag_seconds']) else ''}"
+                f"  backlog  {counted(consumer['backlog_files'], 'file')}"
+                f" ({size}){f', {duration(lag)} old' if (lag := consumer['lag_seconds']) else ''}"
             )
         say(f"  rejects  {consumer['rejects']:,}")
         kinds = {

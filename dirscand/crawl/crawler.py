@@ -5,9 +5,9 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
-from typing import NamedTuple
 
 from dirscand.config.source import Source
+from dirscand.crawl.flight import Flight, Job
 from dirscand.crawl.passes import Pass
 from dirscand.crawl.reconcile import Reconciler, is_replaced
 from dirscand.crawl.rules import note_misread, rules_for
@@ -57,12 +57,6 @@ class Observer:
         pass
 
 
-class _Job(NamedTuple):
-    work: Pass
-    directories: list[Directory]
-    names: list[tuple[list[bytes], bool]] | None
-
-
 class Crawler:
     def __init__(
         self,
@@ -74,7 +68,9 @@ class Crawler:
         observer: Observer | None = None,
         patience: float = float("inf"),
     ) -> None:
-        """A directory that has not answered within `patience` is noted as hung, and its pass goes on without it."""
+        """A directory that has not answered within `patience` is noted as hung, and its pass goes on
+        without it.
+        """
         self.writer = Writer(connection, source.selection.dated_by_stat)
         self.calls = 0
         self.met_network = False
@@ -86,15 +82,8 @@ class Crawler:
         self._observer = observer or Observer()
         self._reconciler = Reconciler(self.writer, self._observer.on_removed)
         self._outputs = tuple(path for path in outputs if path.startswith(source.root.rstrip(b"/") + b"/"))
-        self._finished: SimpleQueue[tuple[_Job, Task[ScanResult]]] = SimpleQueue()
-        self._in_flight = 0
-        # Scans of one directory must reach the index in the order they were made. Scans of
-        # different names that come from one listing may overlap, so they share a count.
-        self._busy: dict[int, int] = {}
-        self._patience = patience
-        self._flying: dict[int, tuple[_Job, float]] = {}  # with when each was started, the oldest first
-        self._hung: dict[int, _Job] = {}
-        self._suspects: set[int] = set()  # these shared an overdue task, and each gets one of its own
+        self._finished: SimpleQueue[tuple[Job, Task[ScanResult]]] = SimpleQueue()
+        self._flight, self._patience = Flight(), patience
         self._not_before = 0.0
         self._network = False
         self._clocks: dict[int, int] | None = None
@@ -125,7 +114,10 @@ class Crawler:
 
     @property
     def _stat_limit(self) -> int:
-        """Up to so many files, a directory's listing and its stats are one task. That saves naming each twice."""
+        """Up to so many files, a directory's listing and its stats are one task.
+
+        That saves naming each twice.
+        """
         return self.chunk * 5 if self.chunk == _MAX_JOB else self.chunk
 
     def run(self, work: Pass, on_progress: Callable[[int], None]) -> None:
@@ -142,75 +134,46 @@ class Crawler:
         self.writer.commit()
 
     def _what_is_awaited(self) -> str:
-        oldest = next(iter(self._flying.copy().values()), None)
-        return f"the file system to answer for {os.fsdecode(oldest[0].directories[0].path if oldest else self._source.root)}"
+        return f"the file system to answer for {os.fsdecode(self._flight.oldest_path() or self._source.root)}"
 
     def step(self, passes: Sequence[Pass]) -> float:
         """Start and finish what can be, earlier passes first. Returns how long there is nothing to do."""
         plenty = self.calls > _PLENTY_OF_CALLS and any(len(p.directories) + len(p.named) > 16 for p in passes)
         self._pool.widen(network=self._network, plenty=plenty)
         now, delay = time.monotonic(), float("inf")
-        self._give_up_on_overdue(now)
+        for directory in self._flight.give_up_on(now - self._patience):
+            self.writer.begin()
+            self.writer.directories.record_error(directory, HUNG)
         for work in passes:
             if (wait := max(work.not_before, self._not_before) - now) > 0 and not work.done:
                 delay = min(delay, wait)
                 continue
             rate = min(work.rate or 10**9, self._source.max_ops_per_second or 10**9)
-            while self._in_flight < min(self._pool.capacity, 1 + rate // 1000) and self._start(work):
+            while len(self._flight) < min(self._pool.capacity, 1 + rate // 1000) and self._start(work):
                 delay = 0
         return 0 if self._collect(0) else delay
-
-    def _give_up_on_overdue(self, now: float) -> None:
-        """One directory that hangs must not hold up its pass, nor those that share its task."""
-        for key, (job, started) in list(self._flying.items()):
-            if now - started < self._patience:
-                return
-            work, directories, names = job
-            del self._flying[key]
-            self._in_flight -= 1
-            work.in_flight -= 1
-            if len(directories) == 1:  # it stays busy until its task returns, so that no others pile up on it
-                self._hung[key] = job
-                self.writer.begin()
-                self.writer.directories.record_error(directories[0].id, HUNG)
-                continue
-            work.job_size = 1
-            for at, directory in enumerate(directories):
-                self._release(directory.id)
-                work.named.append((directory.id, *names[at])) if names else work.directories.append(
-                    directory.id
-                )
-                self._suspects.add(directory.id)
-
-    def _release(self, directory: int) -> None:
-        if (others := self._busy.pop(directory) - 1) > 0:
-            self._busy[directory] = others
-
-    def _is_hung(self, directory: int) -> bool:
-        return any(job.directories[0].id == directory for job in self._hung.values())
 
     def _start(self, work: Pass) -> bool:
         """Take some of a pass's work; False if there is none that can start now."""
         share = max(1, min(work.job_size, (len(work.named) or len(work.directories)) // self._pool.width))
         if work.rate or self._source.max_ops_per_second:
             share = min(share, max(1, self.chunk // 64))
-        share = 1 if self._suspects else share
+        share = 1 if self._flight.suspects else share
         job = self._take_names(work, share) or self._take_directories(work, share)
         if job and job.directories:
             self._submit(job)
         return job is not None
 
-    def _take_names(self, work: Pass, share: int) -> _Job | None:
+    def _take_names(self, work: Pass, share: int) -> Job | None:
         taken: dict[int, tuple[list[bytes], bool]] = {}
-        for _ in range(min(len(work.named), share + self._in_flight)):
+        for _ in range(min(len(work.named), share + len(self._flight))):
             directory, names, outside = entry = work.named.popleft()
-            busy = self._busy.get(directory, 0)
             if directory in taken or len(taken) == share:
                 work.named.appendleft(entry)
                 break
-            if self._is_hung(directory):
+            if self._flight.is_hung(directory):
                 continue  # it is in error, so it is listed whole once it answers
-            if busy < 0 or (busy and outside):
+            if self._flight.must_wait(directory, alone=outside):
                 work.named.append(entry)
             else:
                 taken[directory] = names, outside
@@ -219,19 +182,21 @@ class Crawler:
         directories = self.writer.directories.load(list(taken))
         work.directories += [directory.id for directory in directories if directory.stamp is None]
         directories = [directory for directory in directories if directory.stamp is not None]
-        return _Job(work, directories, [taken[directory.id] for directory in directories])
+        return Job(work, directories, [taken[directory.id] for directory in directories])
 
-    def _take_directories(self, work: Pass, share: int) -> _Job | None:
+    def _take_directories(self, work: Pass, share: int) -> Job | None:
         # Names first: they are what a listing left to do, and piling up more would take memory.
         if not work.directories or len(work.named) > 4 * self._pool.capacity:
             return None
         ids = work.directories[-share:]
         del work.directories[-share:]
-        if self._hung and not (ids := [directory for directory in ids if not self._is_hung(directory)]):
-            return _Job(work, [], None)
-        if waiting := [directory for directory in ids if directory in self._busy]:
+        if not (ids := [directory for directory in ids if not self._flight.is_hung(directory)]):
+            return Job(work, [], None)
+        if waiting := [directory for directory in ids if self._flight.must_wait(directory, alone=True)]:
             work.directories[:0] = waiting
-            if not (ids := [directory for directory in ids if directory not in self._busy]):
+            if not (
+                ids := [directory for directory in ids if not self._flight.must_wait(directory, alone=True)]
+            ):
                 return None
         directories = self.writer.directories.load(ids)
         if old := {d.id for d in directories if d.reach_end < work.horizon and d.stamp and not d.error}:
@@ -239,7 +204,7 @@ class Crawler:
             work.directories += self.writer.directories.children_in(list(old), work.window) * work.descends
             directories = [directory for directory in directories if directory.id not in old]
         self._observer.before_listing(directories)
-        return _Job(work, directories, None)
+        return Job(work, directories, None)
 
     def _is_full(self, work: Pass, directory: Directory) -> bool:
         return (work.full and directory.id not in (work.first_seen or ())) or directory.error is not None
@@ -252,28 +217,22 @@ class Crawler:
         proves = NOTHING if not trusted else SAME_NAMES if full else ENOUGH
         return path, link, stamp, proves, digest, stats, None
 
-    def _submit(self, job: _Job) -> None:
+    def _submit(self, job: Job) -> None:
         work, directories, names = job
         if names is None:
             requests = [self._request(work, directory) for directory in directories]
-            self._busy |= {directory.id: -1 for directory in directories}
         else:
             requests = [
                 (d.path, d.link, None, NOTHING, None, ALWAYS, own) for d, (own, _) in zip(directories, names)
             ]
-            for directory, (_, outside) in zip(directories, names):
-                self._busy[directory.id] = -1 if outside else self._busy.get(directory.id, 0) + 1
         self._network |= any(
             d.network or (d.stamp is None and self._storage.is_network_mount(d.path)) for d in directories
         )
         self.met_network |= self._network
         self._pool.widen(network=self._network, plenty=False)
         storage = self._storage.uncached() if work.revalidates else self._storage
-        self._in_flight += 1
-        work.in_flight += 1
         seconds = {"inline": 0.01, "cluster": 1.0}.get(self._pool.kind, 0.05)
-        self._suspects.difference_update(directory.id for directory in directories)
-        self._flying[id(job)] = job, time.monotonic()
+        self._flight.start(job, time.monotonic())
         task = self._pool.submit(
             scan_directories,
             storage,
@@ -298,18 +257,12 @@ class Crawler:
         finished += [self._finished.get() for _ in range(self._finished.qsize())]
         self.writer.begin()
         for job, task in finished:
-            if self._flying.pop(id(job), None):
-                self._apply(job, self._pool.result(task))
-            elif self._hung.pop(id(job), None):  # its own pass has gone on
-                self._in_flight += 1
-                self.late.in_flight += 1
-                self._apply(job._replace(work=self.late), self._pool.result(task))
+            if current := self._flight.finish(job, self.late):
+                self._apply(current, self._pool.result(task))
         return True
 
-    def _apply(self, job: _Job, report: ScanResult) -> None:
+    def _apply(self, job: Job, report: ScanResult) -> None:
         work, directories, names = job
-        self._in_flight -= 1
-        work.in_flight -= 1
         self._account(work, report, len(directories))
         if names is None or any(outside for _, outside in names):  # else the listing has counted them
             for kind, (count, example) in report.misreads.items():
@@ -317,7 +270,6 @@ class Crawler:
         removed = self._reconciler.removed
         entered: list[int] = []
         for at, directory in enumerate(directories):
-            self._release(directory.id)
             if directory.id in removed:
                 continue
             if at >= len(report.results):
@@ -334,7 +286,7 @@ class Crawler:
                 entered.append(directory.id)
         if entered:
             work.directories += self.writer.directories.children_in(entered, work.window)
-        if not self._in_flight:
+        if not self._flight:
             removed.clear()
 
     def _account(self, work: Pass, report: ScanResult, asked: int) -> None:
@@ -407,10 +359,10 @@ class Crawler:
 
     @property
     def has_hung_tasks(self) -> bool:
-        return bool(self._hung)
+        return self._flight.has_hung_jobs
 
     def release_workers(self) -> None:
         """Between passes: give up the workers, and what was learnt about the storage."""
-        if not (self._in_flight or self._hung):
+        if not (self._flight or self._flight.has_hung_jobs):
             self._pool.close()
             self._network, self._clocks = False, None

@@ -31,7 +31,7 @@ def _body_and_flags(text: str) -> tuple[str, str]:
     if (found := _BRACKETED.fullmatch(text)) and found[1] + found[3] in ("{}", "<>", "()", "[]"):
         opening, body, closing, flags = found.groups()
         depths = accumulate((c == opening) - (c == closing) for c in re.sub(r"\\.", "", body))
-        # "(a|b)s" and "[0-9]x" are good bare patterns. With an anchor before the flags, or an "i", they are not.
+        # "(a|b)s" is a good bare pattern. With an anchor before the flags, or an "i", it is not.
         is_php = opening in "{<" or (flags and (body.endswith("$") or (opening, flags[0]) == ("(", "i")))
         if is_php and min(depths, default=0) >= 0:
             return body, flags

@@ -52,7 +52,10 @@ class Delivery:
         if self._unsettled:  # once, for all of them together
             clock, unsettled, self._unsettled = self._terms.clock, self._unsettled, Worklist()
             with closing(unsettled):
-                what = f"{counted(len(unsettled), 'file')} to be unchanged for {duration(self._terms.settle)} (settle)"
+                what = (
+                    f"{counted(len(unsettled), 'file')} to be unchanged"
+                    f" for {duration(self._terms.settle)} (settle)"
+                )
                 with waiting_for(what, is_trouble=False):
                     clock.sleep(self._settled_at - clock.monotonic())
                 yield from self._rounds(unsettled)

@@ -102,7 +102,7 @@ class _Reading:
 
     @staticmethod
     def _is_another_file(owed: Owed, file: OpenFile) -> bool:
-        """Than the one that was judged. A file that showed no content may have turned into a copy of any other."""
+        """Than the one that was judged. One that showed no content may have become a copy."""
         if owed.judged or not same_inode(file.stat.stamp, owed.stamp):
             return True
         return not is_unknown(owed.stamp) and (

@@ -138,7 +138,7 @@ class FileRead:
         return SettleState(settled, max(quiet, held_for) >= _HOLE_SECONDS, self._sign_of_writer)
 
     def _sign_of_writer(self) -> str | None:
-        """Why a last line without a line end may be only half of one, however long the file has been quiet."""
+        """Why an unended last line may be half of one, however long the file has been quiet."""
         entry = self._before
         if entry.copy_of:
             return "this is a copy that was cut off there"
@@ -229,7 +229,10 @@ class FileRead:
             )
 
     def _from_a_copy(self, file: RecordFile) -> Iterator[Batch]:
-        """The stream's own file is gone, and its records are owed again. The rows beyond the copy's end stay."""
+        """The stream's own file is gone, and its records are owed again.
+
+        The rows beyond the copy's end stay.
+        """
         try:
             for batch in file.read(START) if self._entry.redo_from is not None else ():
                 yield from self._redone(batch)

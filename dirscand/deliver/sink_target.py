@@ -1,7 +1,8 @@
 """Deliver to a table, a folder or a pipe, by a protocol that is exact across a crash at any point.
 
 A batch is written to the destination, noted in the ledger, committed by the destination with its
-number and token, and marked done. After a crash, those of the destination's last batch say whether it got that far.
+number and token, and marked done. After a crash, those of the destination's last batch say whether it got
+that far.
 """
 
 import logging
@@ -77,7 +78,10 @@ class SinkTarget(Target):
             if not accept:
                 known = f"{ours} others" if 0 < theirs.number <= ours else str(ours)
                 raise DirscandError(
-                    f"{target} has {counted(theirs.number, 'load')} from this consumer, and the ledger knows of {known}",
+                    (
+                        f"{target} has {counted(theirs.number, 'load')} from"
+                        f" this consumer, and the ledger knows of {known}"
+                    ),
                     "use the state folder that made them; or pass --replay, and accept repeats",
                 )
             self.ledger.lineage.move_to(theirs, shared_until=0)

@@ -15,7 +15,10 @@ FULL_COMPARISON = 64 * 2**20  # a one-off run compares every changed file up to 
 
 
 class Thoroughness(NamedTuple):
-    """A large log cannot be read again for each line that it gains. So that an edit is not missed, it is later."""
+    """A large log cannot be read again for each line that it gains.
+
+    So that an edit is not missed, it is later.
+    """
 
     full_up_to: int
     sweep_interval: float
@@ -81,7 +84,10 @@ def with_stream(
 
 
 def _as_shorter_copy(content: Content, size: int, position: Position, is_older: bool) -> Match:
-    """The stream's own bytes are gone. What is left are checksums: of its head, and where earlier reads ended."""
+    """The stream's own bytes are gone.
+
+    What is left are checksums: of its head, and where earlier reads ended.
+    """
     proved = max((head for head in HEADS[: len(position.heads)] if head <= size), default=0)
     if earlier := [step for step in position.trail if step[0] <= size]:
         offset, checksum = earlier[-1]
@@ -91,7 +97,7 @@ def _as_shorter_copy(content: Content, size: int, position: Position, is_older: 
     # A header proves nothing, as every generation has it.
     header_lines = position.lines - position.count if position.context else 0
     has_a_record = content.head[:proved].count(b"\n") > header_lines or proved >= HEADS[-2]
-    # Less than a line will do for a file that was finished before the stream's last line: it is no later generation.
+    # Less than a line will do for a file that is too old to be a later generation.
     return (
         Match.SHORTER if has_a_record or (proved and is_older and not header_lines) else Match.MAYBE_SHORTER
     )

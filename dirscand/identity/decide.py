@@ -111,7 +111,10 @@ class _Judging:
         return self._new_or_ignored(file, reason)
 
     def _originals(self, file: File) -> Iterator[tuple[File, Kind | None]]:
-        """The files that this one could be a copy of. With no kind, it may only be on its way to replace it."""
+        """The files that this one could be a copy of.
+
+        With no kind, it may only be on its way to replace it.
+        """
         found: list[tuple[File | None, Kind | None]] = [
             (twin, Kind.COMPRESSED) for twin in self._twins[uncompressed(file.path)]
         ]
@@ -134,12 +137,13 @@ class _Judging:
         verdict, before = self._verdicts.get(file.path), self._tracing.entry_at(file.path)
         if not verdict or verdict.action is Action.IGNORE or not file.has_reader:
             return False
-        if verdict.action is Action.NEW and before and Stamp.unpack(before.stamp) == file.stamp:
+        is_left_alone = file.claim is Claim.WITNESS and verdict.action is Action.NEW
+        if is_left_alone and before and Stamp.unpack(before.stamp) == file.stamp:
             return before.state not in _NEVER_READ
         return verdict.action is not Action.HOLD or bool(file.failure)
 
     def _outgrows(self, original: File, kind: Kind | None) -> bool:
-        """Whether a longer file takes the original's place, as app.log.1 does in a mirror with a stale app.log."""
+        """Whether a longer file takes its place, as app.log.1 does beside a mirror's stale app.log."""
         verdict = self._verdicts[original.path]
         if verdict.action is Action.RESUME and verdict.entry is not None and kind is not Kind.COMPRESSED:
             return Stamp.unpack(self._streams[verdict.entry].stamp)[:2] == original.stamp[:2]

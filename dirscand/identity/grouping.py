@@ -184,7 +184,10 @@ class Grouping:
         return self._offering(named) or self._offering(keys.by_mtime(stamp.mtime))
 
     def _offering(self, key: int, *, in_ledger: bool = True) -> list[bytes]:
-        """The key's own node, linked to all that offer it, if any do. So a thousand rotations need no million links."""
+        """The key's own node, linked to all that offer it, if any do.
+
+        So a thousand rotations need no million links.
+        """
         hub = b"key %d" % key
         if not self._execute("select 1 from nodes where node = ?", (hub,)).fetchone():
             nodes = [path for (path,) in self._execute("select path from offers where key = ?", (key,))]
@@ -220,7 +223,7 @@ class Grouping:
             LiveFile(prefix + c.name, c.kind, c.token) for c in candidates if self._exists(prefix + c.name)
         ]
         if not any(live.token for live in own):
-            # web2/app.log.1 may be another host's, so its link to web1/app.log is as weak as that of app.1.log.
+            # web2/app.log.1 may be another host's, so its link to web1/app.log is a weak one.
             own += [
                 LiveFile(
                     folder + live.name, live.kind if prefix.startswith(folder) else Kind.INFIX, live.token

@@ -38,7 +38,7 @@ def has_inode_link(file: File, entry: Entry) -> bool:
         return True
     # With no generation, today's snapshot may lie on the inode of yesterday's. But snapshots never grow.
     before = Stamp.unpack(entry.stamp)
-    return file.stamp.mtime == before.mtime or (entry.grown and file.stamp.size > before.size)
+    return file.stamp[:2] == before[:2] or (entry.grown and file.stamp.size > before.size)
 
 
 def _kept_mtime(file: File, entry: Entry) -> bool:
@@ -118,7 +118,7 @@ class Links:
         pool, live = link.pool
         token = self._tokens[file.path, live]
         if pool == "numbered" and live != entry.origin:
-            # With no live log, job.json.1 and job.json.2 may be two parts. But parts are not compressed later.
+            # With no live log, job.1 and job.2 may be two parts. But parts are not compressed later.
             is_compressed = uncompressed(file.path) != file.path
             if not (is_compressed and is_count(token) and is_count(link.token)):
                 return False

@@ -133,7 +133,10 @@ def _date_and_count(token: bytes) -> tuple[bytes, int]:
 
 
 def distance(folder: bytes, other: bytes) -> tuple[int, int]:
-    """Steps from one folder to another. Among equals, archive/web1/ is nearer to live/web1/ than to live/web2/."""
+    """Steps from one folder to another.
+
+    Among equals, archive/web1/ is nearer to live/web1/ than to live/web2/.
+    """
     one, two = folder.split(b"/"), other.split(b"/")
     shared = next((at for at, (a, b) in enumerate(zip(one, two)) if a != b), min(len(one), len(two)))
     return len(one) + len(two) - 2 * shared, -len(set(one[shared:]) & set(two[shared:]))

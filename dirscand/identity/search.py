@@ -1,4 +1,4 @@
-"""Find rotations that the index does not have: outside the root, in folders that it leaves out, or just made."""
+"""Find rotations that the index lacks: outside the root, in folders it leaves out, or just made."""
 
 import os
 from collections import defaultdict, deque

@@ -103,6 +103,8 @@ class Tracing:
             for file, reason in self._own_files(number):
                 # After `sed -i.bak`, the file goes on under its name, and the inode is the backup.
                 moved = file.path != entry.path and not is_backup_file(file)
+                # With no generation, only an equal size and mtime make the inode more than a hint.
+                moved &= file.inode_generation is not None or file.stamp[:2] == Stamp.unpack(entry.stamp)[:2]
                 if (moved or is_untouched(file, entry)) and number not in self.holder:
                     if is_backup_file(file) and file.path != entry.path and entry.path in self.files:
                         continue
@@ -188,7 +190,10 @@ class Tracing:
             return
 
     def _candidates(self, link: Link, entry: Entry, heads: list[tuple[object, ...]]) -> list[File]:
-        """The files of a link's pool whose first bytes fit. So a thousand rotations are not compared pair by pair."""
+        """The files of a link's pool whose first bytes fit.
+
+        So a thousand rotations are not compared pair by pair.
+        """
         pool = self._links.files(link)
         if len(pool) <= _FEW:
             return [file for file in pool if file.path != entry.path]

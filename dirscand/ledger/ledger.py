@@ -150,7 +150,10 @@ class Ledger:
         return (_with_paths(entry, self._absolute) for entry in entries)
 
     def set_root(self, root: bytes) -> None:
-        """Entries go on naming the same absolute paths. Files that have moved along are known by their inodes."""
+        """Entries go on naming the same absolute paths.
+
+        Files that have moved along are known by their inodes.
+        """
         if root == self.meta.root:
             return
         with self.writing():
@@ -168,7 +171,7 @@ class Ledger:
             self._execute("drop table former")
 
     def require_in_place(self) -> None:
-        """A run must not go on with a ledger that was deleted or replaced, as all its progress would be lost."""
+        """A run that went on with a deleted or replaced ledger would lose all its progress."""
         if self._lock and not self._lock.is_in_place():
             raise DirscandError(f"the ledger of {self.meta.name} was removed under its run", "start it again")
 

@@ -1,4 +1,7 @@
-"""Records that were set aside. Those of one read share a compressed row, as a wrong option rejects millions."""
+"""Records that were set aside.
+
+Those of one read share a compressed row, as a wrong option rejects millions.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence

@@ -282,7 +282,10 @@ def can_sample(content: Content, position: Position) -> bool:
 
 
 def _require_text(start: bytes, encoding: str) -> None:
-    """A write in progress leaves long runs of NUL bytes, which are waited for. Many short ones never go away."""
+    """A write in progress leaves long runs of NUL bytes, which are waited for.
+
+    Many short ones never go away.
+    """
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise Unreadable("it is a workbook or a zip archive, and not text")
     if 0 in start and len(_SHORT_NULS(start)) > len(start) // 16 + 1:

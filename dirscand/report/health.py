@@ -11,7 +11,10 @@ from dirscand.text import counted, duration
 def problems_of(
     facts: dict[str, Any], health: Health, process: str | None, max_lag: float | None, now: float
 ) -> Iterator[str]:
-    """`facts` are those of `consumers.describe`. `process` is the state of the run that has not ended, if any."""
+    """`facts` are those of `consumers.describe`.
+
+    `process` is the state of the run that has not ended, if any.
+    """
     if health.is_failing and health.last_error:
         yield f"its last run failed at {timestamp_text(health.last_error_time or 0)}: {health.last_error}"
     if process == "gone":
@@ -26,13 +29,19 @@ def problems_of(
     elif max_lag is None and process == "running" and min(idle, facts["lag_seconds"] or 0) > DEFAULT_MAX_LAG:
         yield f"it has a backlog, and has made no progress for {duration(idle)}"
     if health.emptied:
-        yield f"{health.emptied} was emptied under it; `ingest --replay` loads it again, `rejects clear` accepts that"
+        yield (
+            f"{health.emptied} was emptied under it; `ingest"
+            " --replay` loads it again, `rejects clear` accepts that"
+        )
     if facts["rejects"]:
         yield f"{counted(facts['rejects'], 'record')} rejected; see `dirscand rejects`"
     if facts["failed_files"]:
         yield f"{counted(facts['failed_files'], 'file')} failed; see `dirscand rejects`"
     if gaps := facts["possible_gaps"]:
-        yield f"possible gap in {gaps[-1]}{f' and {len(gaps) - 1:,} more' * (len(gaps) > 1)}; see `dirscand rejects`"
+        yield (
+            f"possible gap in {gaps[-1]}{f' and {len(gaps) - 1:,} more' * (len(gaps) > 1)};"
+            " see `dirscand rejects`"
+        )
     if facts["unhandled_files"]:
         yield f"no reader takes {counted(facts['unhandled_files'], 'file')}; set handler, or exclude them"
     if (held := facts["longest_held"]) and held["seconds"] > (max_lag or DEFAULT_MAX_LAG):

@@ -48,7 +48,9 @@ class Sink:
         return None
 
     def was_emptied(self) -> bool:
-        """True once each time that `head` or `write` has found the rows gone, and the bookkeeping still there."""
+        """True once each time that `head` or `write` has found the rows gone, and the bookkeeping still
+        there.
+        """
         return False
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:

@@ -1,4 +1,4 @@
-"""Where and how to connect to MariaDB or MySQL: the URL first, then the client's variables, then its option file."""
+"""How to connect to MariaDB or MySQL: by the URL, then the variables, then the option file."""
 
 import os
 import re
@@ -93,7 +93,7 @@ def connection_options(destination: Destination) -> dict[str, Any]:
     found: dict[str, Any] = dict(read_option_file(path))
     found |= {name: value for source in (variables, given) for name, value in source.items() if value}
 
-    # As with the client, a socket stands in for "localhost" alone. It never replaces a host or port in the URL.
+    # As with the client, a socket stands in for "localhost" alone, and never for a host or port.
     is_local = found.get("host", "localhost") == "localhost" and not given["port"]
     if not str(port := found.get("port", "3306")).isdecimal():
         raise ConfigError(f"the MySQL port from {path} or MYSQL_TCP_PORT is not a number")
@@ -112,7 +112,7 @@ def connection_options(destination: Destination) -> dict[str, Any]:
 
 
 def _tls_options(found: dict[str, Any]) -> dict[str, Any]:
-    """Whoever names a certificate means the server to be verified, by its name too, before it gets a password."""
+    """Where a certificate is named, the server is verified before it gets a password."""
     named = any(found.get(f"ssl_{name}") for name in ("ca", "capath", "cert", "key"))
     verify = found.get("ssl_verify_server_cert", "").lower()
     usual = "verify_identity" if named or verify else "required" if found.get("ssl") == "1" else "preferred"

@@ -51,7 +51,9 @@ class SqlSink(Sink):
     def _open_tables(self) -> None:
         db, text, key = self._db, self._db.types["text"], self._db.types["key"]
         definitions = {
-            BATCHES_TABLE: f"consumer {key}, table_name {key}, batch bigint, token {text}, unique (consumer, table_name)",
+            BATCHES_TABLE: (
+                f"consumer {key}, table_name {key}, batch bigint, token {text}, unique (consumer, table_name)"
+            ),
             FIELDS_TABLE: f"table_name {text}, field {text}, column_name {text}, kind {text}",
         }
         if not (db.columns(FIELDS_TABLE) and "token" in db.columns(BATCHES_TABLE)):
@@ -143,7 +145,10 @@ class SqlSink(Sink):
                 raise self._changed()
             for erasure in erasures:
                 db.execute(
-                    f"delete from {db.quote_table(table.name)} where _stream = \0 and _record >= \0 and _record < \0",
+                    (
+                        f"delete from {db.quote_table(table.name)} where"
+                        " _stream = \0 and _record >= \0 and _record < \0"
+                    ),
                     (erasure.stream, erasure.first, erasure.end),
                 )
             return [

@@ -27,7 +27,10 @@ def within(path: bytes, folder: bytes) -> bool:
 
 
 def walk(path: bytes) -> Route:
-    """Resolve a path name by name. Each name is opened in the one before, so none can be swapped meanwhile."""
+    """Resolve a path name by name.
+
+    Each name is opened in the one before, so none can be swapped meanwhile.
+    """
     owners: set[int] = set()
     pending, resolved, links = path.split(b"/")[::-1], b"/", 0
     descriptor = os.open(b"/", os.O_PATH)

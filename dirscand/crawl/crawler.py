@@ -194,9 +194,8 @@ class Crawler:
             return Job(work, [], None)
         if waiting := [directory for directory in ids if self._flight.must_wait(directory, alone=True)]:
             work.directories[:0] = waiting
-            if not (
-                ids := [directory for directory in ids if not self._flight.must_wait(directory, alone=True)]
-            ):
+            ids = [directory for directory in ids if directory not in waiting]
+            if not ids:
                 return None
         directories = self.writer.directories.load(ids)
         if old := {d.id for d in directories if d.reach_end < work.horizon and d.stamp and not d.error}:

@@ -118,9 +118,7 @@ class _Bookkeeping:
                 outcome.parcel.second_looks.append(SecondLook(again))
 
     def _may_turn_into_a_copy(self, entry: Entry) -> bool:
-        """Before it is read, a rotation may give this name, and even this inode, to a copy of the live
-        file.
-        """
+        """Before it is read, a rotation may give its name, even its inode, to a copy of the live file."""
         return not entry.has_content and bool(self._evidence.files[entry.path].live)
 
     def _is_owed(self, path: bytes) -> bool:

@@ -224,9 +224,13 @@ class Grouping:
         ]
         if not any(live.token for live in own):
             # web2/app.log.1 may be another host's, so its link to web1/app.log is a weak one.
+            # A folder outside the root is only looked at because this source's logs are rotated to it.
+            outside = self._ledger.stored_path(path).startswith(b"/")
             own += [
                 LiveFile(
-                    folder + live.name, live.kind if prefix.startswith(folder) else Kind.INFIX, live.token
+                    folder + live.name,
+                    live.kind if outside or prefix.startswith(folder) else Kind.INFIX,
+                    live.token,
                 )
                 for live in candidates
                 if live.token

@@ -48,9 +48,7 @@ class Sink:
         return None
 
     def was_emptied(self) -> bool:
-        """True once each time that `head` or `write` has found the rows gone, and the bookkeeping still
-        there.
-        """
+        """True once each time that `head` or `write` finds the bookkeeping there, and the rows gone."""
         return False
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:

@@ -200,7 +200,7 @@ class _Judging:
         return not all(self._rules_out_a_generation(live, file) for live in lives)
 
     def _rules_out_a_generation(self, live: LiveFile, file: File) -> bool:
-        """report-2026.csv is no generation of a report.csv that still holds what the first run found in it."""
+        """report-2026.csv is no generation of a report.csv that still holds what the first run found."""
         verdict = self._verdicts.get(live.path)
         if (
             live.kind is not Kind.INFIX

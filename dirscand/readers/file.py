@@ -105,7 +105,7 @@ class RecordFile:
             return not _same_records(file._first_records(position.count)[0], position)
 
     def _has_elements_of(self, position: Position) -> bool:
-        """Whether the file starts with the very bytes of an array that was read, up to its closing bracket."""
+        """Whether the file starts with the bytes of an array that was read, up to its closing bracket."""
         if not (elements := position.elements) or not self._is_plain_document():
             return False
         found = Fingerprint.of(self.content.blocks(0, elements.offset)).agrees_with(elements)

@@ -345,3 +345,44 @@ def test_timeline_shows_the_true_gaps(site):
         (["--start", "-1 day"], [0]),
     ):
         assert [slot["files"] for slot in json.loads(site.run(*command, *start).stdout)] == expected
+
+
+@pytest.mark.parametrize("restore", [shutil.copyfile, os.replace])
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_backup_is_put_over_a_followers_sqlite_file(site, restore, killed):
+    site.write("a.json", lines(0))
+    site.load()
+    shutil.copyfile(site.folder / "out.db", site.folder / "backup.db")
+    site.append("a.json", lines(*range(1, 2000)))
+    site.load()
+    follower = site.start("ingest", site.root, "--to", "out.db", "--follow")
+    site.append("a.json", lines(2000))
+    eventually(lambda: len(site.loaded()) == 2001)
+    site.append("a.json", lines(2001))  # in case that the test's own reading kept the WAL from being emptied
+    eventually(lambda: site.status()["consumers"][0]["backlog_files"] == 0)
+    assert (site.folder / "out.db-wal").stat().st_size == 0
+    follower.send_signal(signal.SIGKILL if killed else signal.SIGSTOP)
+    os.waitid(os.P_PID, follower.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+    restore(site.folder / "backup.db", site.folder / "out.db")
+    site.append("a.json", lines(2002))
+    if killed:
+        site.load()
+    else:
+        follower.send_signal(signal.SIGCONT)
+        eventually(lambda: site.status()["consumers"][0]["backlog_files"] == 0)
+    eventually(lambda: site.loaded() == list(range(2003)))
+
+
+def test_a_timer_that_never_ran_or_has_stopped(site):
+    site.configure(top=STORE + 'max_lag = "1ms"\n')
+    site.write("a.json", lines(1))
+    site.run("scan")
+    eventually(lambda: "store: its backlog is" in problems(site))
+    site.run("ingest", "--consumer", "store")
+    assert "nothing has looked for new files" in problems(site)
+
+
+def test_a_file_that_is_compressed_twice_fails(site):
+    site.write("a.json.gz", gzip.compress(gzip.compress(b'{"id": 1}\n')))
+    site.load()
+    assert "1 file failed" in problems(site)

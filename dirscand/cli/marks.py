@@ -61,7 +61,8 @@ def list_marks(setup: Setup, source: OptionalSource = None, as_json: AsJson = Fa
 
 def _list(setup: Setup, source: str | None, as_json: bool) -> None:
     found = [
-        describe(setup.configuration.state, ledger, None) for ledger in chosen_ledgers(setup, source, None)
+        describe(setup.configuration.state, ledger, None, ledger.meta.name or "")
+        for ledger in chosen_ledgers(setup, source, None)
     ]
     if as_json:
         print_json(found)

@@ -12,7 +12,7 @@ from dirscand.cli.marks import chosen_ledgers
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
 from dirscand.cli.output import print_table
 from dirscand.deliver.stats import POSSIBLE_GAP
-from dirscand.ledger.health import acknowledge
+from dirscand.ledger.health import acknowledge, health_of
 from dirscand.ledger.ledger import Ledger
 from dirscand.report.consumers import failed_files
 from dirscand.text import counted
@@ -87,6 +87,8 @@ def clear(setup: Setup, source: OptionalSource = None, consumer: ConsumerName = 
     Example: dirscand rejects clear --consumer warehouse
     """
     for ledger in chosen_ledgers(setup, source, consumer):
+        if health_of(setup.configuration.state, ledger.meta.name or "").is_failing:
+            log.info("%s: its failed run is no longer reported; the next one may fail too", ledger.meta.name)
         acknowledge(setup.configuration.state, ledger.meta.name or "")
         records, gaps = ledger.clear_rejects()
         also = f" and {counted(gaps, 'possible gap')}" * bool(gaps)

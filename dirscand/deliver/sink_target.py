@@ -97,7 +97,8 @@ class SinkTarget(Target):
         if theirs.number and not self._sink.replaces and not accept:
             raise DirscandError(
                 f"{target} {what}, and cannot take records again without repeats",
-                "empty it; or pass --replay, and accept repeats",
+                f"{'drop the table' if self._consumer.to.has_tables else 'move the folder away'};"
+                " or pass --replay, and accept repeats",
             )
         log.warning("%s %s; what it lacks is delivered again, from the files that still exist", target, what)
         owe_again(self.ledger, shared)

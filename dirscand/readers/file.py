@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dirscand.readers.batch import Batch, numbered
+from dirscand.readers.compression import compression_of
 from dirscand.readers.content import BlockStream, Content
 from dirscand.readers.jsondocument import DocumentReader, is_document
 from dirscand.readers.lines import LineReader, SettleState
@@ -288,6 +289,8 @@ def _require_text(start: bytes, encoding: str) -> None:
     """
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
         raise Unreadable("it is a workbook or a zip archive, and not text")
+    if compression_of(start):
+        raise Unreadable("it is compressed twice")
     if 0 in start and len(_SHORT_NULS(start)) > len(start) // 16 + 1:
         raise Unreadable(
             f"it has NUL bytes throughout: it is binary, or {wrong_encoding(encoding)}, such as to utf-16-le"

@@ -62,23 +62,23 @@ def failed_files(ledger: Ledger) -> list[tuple[bytes, str]]:
         return sorted((entry.path, entry.note or "") for entry in entries)
 
 
-def describe(state: State, ledger: Ledger, index: Index | None) -> dict[str, Any]:
+def describe(state: State, ledger: Ledger, index: Index | None, name: str) -> dict[str, Any]:
     """The backlog is by `index` as it stands, and unknown without one."""
     meta, states = ledger.meta, ledger.state_counts()
-    health, now = health_of(state, meta.name or ""), time.time()
+    health, now = health_of(state, name), time.time()
     files = size = lag = None
     if index:
         with closing(Backlog(index, ledger, Scope(ANY_TIME))) as backlog:
             files, size, lag = backlog.files, backlog.size, 0.0
             if backlog.unheld:
                 caught_up = health.last_success or 0.0
-                seen = backlog_first_seen(state, meta.name or "", caught_up, now)
+                seen = backlog_first_seen(state, name, caught_up, now)
                 lag = max(0.0, now - max(caught_up, min(seen, backlog.changed_at or now)))
     with ledger.snapshot():
         held = min(ledger.entries_in(EntryState.HELD), key=lambda entry: entry.since, default=None)
     times = {key: getattr(health, key) for key in ("last_attempt", "last_success", "last_error_time")}
     return {
-        "name": meta.name,
+        "name": name,
         "source": os.fsdecode(meta.source),
         "target": meta.target,
         "mark": None if meta.newest is None else timestamp_text(meta.newest),

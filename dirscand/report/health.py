@@ -9,11 +9,17 @@ from dirscand.text import counted, duration
 
 
 def problems_of(
-    facts: dict[str, Any], health: Health, process: str | None, max_lag: float | None, now: float
+    facts: dict[str, Any],
+    health: Health,
+    process: str | None,
+    max_lag: float | None,
+    unseen: float,
+    now: float,
 ) -> Iterator[str]:
     """`facts` are those of `consumers.describe`.
 
-    `process` is the state of the run that has not ended, if any.
+    `process` is the state of the run that has not ended, if any. `unseen` is how long the source has
+    gone without a look, so that the backlog may be larger than it seems.
     """
     if health.is_failing and health.last_error:
         yield f"its last run failed at {timestamp_text(health.last_error_time or 0)}: {health.last_error}"
@@ -26,6 +32,8 @@ def problems_of(
     idle = now - (health.last_progress or now)
     if max_lag is not None and (facts["lag_seconds"] or 0) > max_lag:
         yield f"its backlog is {duration(facts['lag_seconds'])} old, and max_lag is {duration(max_lag)}"
+    elif max_lag is not None and not process and unseen > max_lag:
+        yield f"nothing has looked for new files for {duration(unseen)}, and max_lag is {duration(max_lag)}"
     elif max_lag is None and process == "running" and min(idle, facts["lag_seconds"] or 0) > DEFAULT_MAX_LAG:
         yield f"it has a backlog, and has made no progress for {duration(idle)}"
     if health.emptied:

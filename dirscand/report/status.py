@@ -18,6 +18,7 @@ from dirscand.index import schema
 from dirscand.index.queries import Index
 from dirscand.ledger.health import Health, health_of
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.requests import as_a_run_would_find_it
 from dirscand.report import consumers
 from dirscand.report.groups import NO_GROUP, group_activity
 from dirscand.report.health import problems_of
@@ -26,6 +27,7 @@ from dirscand.watch import control
 
 Report = dict[str, Any]
 _NAMED = 10
+_NOT_WATCHED = "not watched"
 
 
 def _ask_daemon(state: State) -> tuple[Report, list[str]]:
@@ -53,14 +55,14 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
 
     report: Report = {"daemon": daemon, "sources": [], "consumers": [], "problems": problems}
     with ExitStack() as stack:
-        indexes: list[Index] = []
+        indexes: dict[Index, Report] = {}
         for key, source in wanted:
             entry = _blank_source(source, services.get(key))
             try:
                 if os.path.exists(path := state.path("index", f"{key}.db")):
                     index = Index(stack.enter_context(closing(schema.connect(path))))
                     _fill_source(entry, index, source)
-                    indexes.append(index)
+                    indexes[index] = entry
                 else:
                     entry["problems"].append("not indexed yet")
             except (sqlite3.DatabaseError, DirscandError) as error:
@@ -77,7 +79,7 @@ def _blank_source(source: Source | None, service: Report | None) -> Report:
     entry: Report = {"name": source and source.name, "path": source and os.fsdecode(source.root)}
     entry |= dict.fromkeys(("oldest", "newest", "as_of"))
     entry |= dict.fromkeys(("files", "directories", "undated_files", "watched", "polled", "overflows"), 0)
-    entry |= {"options": "", "mode": "not watched", "groups": [], "problems": []}
+    entry |= {"options": "", "mode": _NOT_WATCHED, "groups": [], "problems": []}
     if service:
         entry |= {key: service.get(key, 0) for key in ("watched", "polled", "overflows")}
         modes = [mode for mode in ("watched", "polled") if entry[mode]]
@@ -126,29 +128,43 @@ def _fill_groups(entry: Report, index: Index, source: Source) -> None:
 
 
 def _consumers(
-    configuration: Configuration, indexes: list[Index], running: Report, everything: bool
+    configuration: Configuration, indexes: dict[Index, Report], running: Report, everything: bool
 ) -> list[Report]:
-    found = {}
+    found: dict[str, Report] = {}
+    index_of: dict[str, Index | None] = {}
     for ledger in Ledger.all(configuration.state):
         own = [index for index in indexes if index.meta.get("root") == ledger.meta.root]
         own.sort(key=lambda index: index.meta.get("id") != ledger.meta.index)
         if own or everything:
-            found[ledger.meta.name or ""] = consumers.describe(
-                configuration.state, ledger, own[0] if own else None
-            )
+            name = ledger.meta.name or ""
+            index_of[name] = own[0] if own else None
+            found[name] = consumers.describe(configuration.state, ledger, index_of[name], name)
     for name in {*running, *configuration.consumer_tables}.difference(found) if everything else ():
-        with closing(Ledger.peek(configuration.state, name)) as ledger:
-            found[name] = consumers.describe(configuration.state, ledger, None) | {"name": name}
+        found[name] = _never_run(configuration, name, indexes)
     for name, entry in found.items():
         health, supervised = health_of(configuration.state, name), running.get(name, {})
         process = health.process.state() if health.process else None
         entry["running"] = bool(supervised.get("running")) or process in ("running", "suspended")
-        entry["problems"] = list(
-            problems_of(entry, health, process, _max_lag(configuration, name, health), time.time())
-        )
+        unseen, now = 0.0, time.time()
+        if (index := index_of.get(name)) and indexes[index]["mode"] == _NOT_WATCHED:
+            unseen = now - (max(health.last_success or 0, index.meta.get("as_of") or 0) or now)
+        max_lag = _max_lag(configuration, name, health)
+        entry["problems"] = list(problems_of(entry, health, process, max_lag, unseen, now))
         if supervised.get("error") and not (health.is_failing or process):
             entry["problems"].append(supervised["error"])  # it failed before it could record that
     return [found[name] for name in sorted(found)]
+
+
+def _never_run(configuration: Configuration, name: str, indexes: dict[Index, Report]) -> Report:
+    """All that its source has is its backlog, so that a timer which was never enabled shows."""
+    state, table = configuration.state, configuration.consumer_tables.get(name)
+    source = table.get("source") if isinstance(table, dict) else None
+    index = next((index for index, entry in indexes.items() if entry["name"] == source), None)
+    ledger = (
+        as_a_run_would_find_it(state, name, index.meta.get("root")) if index else Ledger.peek(state, name)
+    )
+    with closing(ledger):
+        return consumers.describe(state, ledger, index, name)
 
 
 def _max_lag(configuration: Configuration, name: str, health: Health) -> float | None:

@@ -50,6 +50,9 @@ class Dialect(ABC):
         except self.errors:
             return False
 
+    def commit(self) -> None:
+        self.execute("commit")
+
     def close(self) -> None:
         with suppress(self.errors):
             self.connection.close()

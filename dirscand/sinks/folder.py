@@ -74,7 +74,10 @@ class FolderSink(Sink):
             raise DestinationError(f"{self._folder} was replaced or changed under this run", "run it again")
         with open(self._staging(marker.serial), "ab") as file:
             if file.tell() < marker.size:
-                raise DirscandError(f"hidden files of dirscand in {self._folder} were changed or removed")
+                raise DirscandError(
+                    f"hidden files of dirscand in {self._folder} were changed or removed",
+                    "move the folder away, and it is filled again",
+                )
             file.truncate(marker.size)  # drops what a killed run wrote and did not commit
             file.writelines(payloads)
             file.flush()

@@ -103,7 +103,7 @@ class SqlSink(Sink):
                 f"update {BATCHES_TABLE} set batch = 0, token = null where table_name = \0", self._ours[1:]
             )
             head = None
-        db.execute("commit")
+        db.commit()
         return head or Head()
 
     def _holds_rows(self) -> bool:
@@ -222,7 +222,7 @@ class SqlSink(Sink):
             self._has_rows = self._holds_rows()
             if not self._db.is_in_place():
                 raise self._changed()
-            self._db.execute("commit")
+            self._db.commit()
         self._head = head
 
     def close(self) -> None:

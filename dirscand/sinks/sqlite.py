@@ -3,6 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import msgspec
@@ -13,6 +14,11 @@ from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import flat_values
 
 _PARAMETERS = 999  # in one statement; many rows at once go in twice as fast as one at a time
+_LOCK_PATIENCE = 60  # seconds
+
+
+def _version(file: os.stat_result) -> tuple[int, int]:
+    return file.st_size, file.st_ctime_ns
 
 
 def _in_rows(values: list[Any], width: int) -> list[list[Any]]:
@@ -34,10 +40,9 @@ class Sqlite(Dialect):
         new = not os.path.exists(path)
         try:
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            self.connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+            self.connection = sqlite3.connect(path, timeout=_LOCK_PATIENCE, isolation_level=None)
             self.connection.execute("pragma synchronous = full")
             self.connection.execute("pragma cache_size = -32000")  # a whole batch
-            self.connection.execute("pragma wal_autocheckpoint = 4000")
             if new:  # so that those who read it do not hold up the load
                 self.connection.execute("pragma page_size = 16384")
                 self.connection.execute(f"pragma journal_mode = {journal_mode(path)}")
@@ -50,6 +55,24 @@ class Sqlite(Dialect):
             return os.path.samestat(self._file, os.stat(self._path))
         except OSError:
             return False
+
+    def is_usable(self) -> bool:
+        """With a WAL, SQLite trusts its cache, and would not see a backup being copied over the file."""
+        try:
+            return _version(os.stat(self._path)) == _version(self._file) and super().is_usable()
+        except OSError:
+            return False
+
+    def commit(self) -> None:
+        """Empties the WAL, which would lay our batch number over a restored backup that lacks the rows."""
+        super().commit()
+        self.connection.execute("pragma busy_timeout = 0")  # readers must not hold up the load
+        with suppress(sqlite3.OperationalError):
+            self.connection.execute("pragma wal_checkpoint(truncate)").fetchall()
+        self.connection.execute(f"pragma busy_timeout = {_LOCK_PATIENCE * 1000}")
+        with suppress(OSError):
+            if os.path.samestat(self._file, found := os.stat(self._path)):
+                self._file = found
 
     def _table(self, name: str) -> Any:
         from sqlite_utils import Database  # slow to load, and not needed when nothing is owed

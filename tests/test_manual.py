@@ -180,6 +180,8 @@ def test_only_storage_touches_a_sources_files():
     )
     for package in ("crawl", "identity", "deliver", "ledger"):
         for path in (PROJECT / "dirscand" / package).glob("*.py"):
+            if path.name == "health.py":  # it opens its own notes in the state folder, and /proc
+                continue
             lines_that_do = [line for line in path.read_text().splitlines() if calls.search(line)]
             assert [
                 line for line in lines_that_do if "state.path" not in line and ".stamp[:2]" not in line

@@ -68,8 +68,10 @@ class SqlSink(Sink):
     def _reconnect_if_lost(self) -> None:
         if not self._db.is_usable():
             self._db.close()
-            self._db = self._connect()
+            self._db, existed = self._connect(), bool(self._table.columns)
             self._open_tables()
+            if existed and not self._table.columns:  # dropped meanwhile, so its batch number must go too
+                self._settled_head()
 
     def _stored_head(self, locking: str = "") -> Head | None:
         rows = self._db.execute(

@@ -456,3 +456,30 @@ def test_todays_compressed_snapshot_does_not_continue_yesterdays(site):
     path.unlink()
     site.write("02/jobs.json.gz", gzip.compress(lines(1, 2).encode()))
     assert site.take() == [1, 2]
+
+
+@pytest.mark.parametrize("read_before", [False, True])
+def test_another_hosts_rotation_starts_as_this_hosts_log_does(site, read_before):
+    site.write("web1/app.log", lines(0, 1))
+    read_before and site.load(source=JSON)
+    site.write("web2/app.log.1", lines(0))
+    site.load(source=JSON)
+    assert site.loaded() == [0, 0, 1]
+
+
+def test_a_copy_in_a_sibling_folder_while_its_log_grows(site):
+    log = Writer(site, JSON)
+    log.live = site.root / "live/app.log"
+    log.write(), log.check()
+    for n in (1, 2):
+        site.write(f"archive/app.log.{n}", log.write().read_text())
+        log.write(), log.check()
+
+
+def test_a_file_is_compressed_into_the_window_from_outside_it(site):
+    path = site.write("2027/01/01/a.json", lines(1), mtime=5)
+    site.write("2027/01/02/b.json", lines(2))
+    site.load(source={"layout": "%Y/%m/%d"})
+    compress(path, site.root / "2027/01/02/a.json.gz")
+    site.load(source={"layout": "%Y/%m/%d", "last_modified_start": "2027-01-02"})
+    assert site.loaded() == [1, 2]

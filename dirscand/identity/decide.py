@@ -20,6 +20,7 @@ from dirscand.ledger.worklist import Claim
 from dirscand.storage.stamps import NANO, Stamp
 
 COPY_SECONDS = 600  # between copytruncate's copy and the last line that we read from the original, at most
+_NO_COINCIDENCE = 8192  # bytes; two hosts' logs do not agree for so long
 _NEVER_READ = (*WRITTEN_OFF, EntryState.IGNORED, EntryState.FAILED, EntryState.UNHANDLED)
 
 
@@ -93,12 +94,13 @@ class _Judging:
                 self._verdicts[original.path] = Verdict(Action.COPY, Reason.COPY, original=file.path)
                 reason = Reason.OUTGREW_ORIGINAL if taken.action is Action.RESUME else taken.reason
                 return taken._replace(reason=reason, has_more=True)
-            if overlap.match is Match.SAME and (
-                kind is None or (kind is Kind.INFIX and not self._grew(original))
+            is_equal = overlap.match is Match.SAME
+            if (is_equal and (kind is None or (kind is Kind.INFIX and not self._grew(original)))) or (
+                overlap.match is Match.SHORTER and self._may_be_another_hosts(file, original, overlap.length)
             ):
                 if not file.settled:
                     return Verdict(Action.HOLD, Reason.IN_THE_MAKING)
-                reason = Reason.NEVER_GREW if kind else reason
+                reason = Reason.NEVER_GREW if kind and is_equal else reason
             elif overlap.match in (Match.SAME, Match.SHORTER) and kind and overlap.length:
                 return Verdict(Action.COPY, Reason.COPY, original=original.path)
         for number, match in self._shorter.get(file.path, ()):
@@ -109,6 +111,21 @@ class _Judging:
         if file.path in self._shorter and not file.settled:
             return Verdict(Action.HOLD, Reason.IN_THE_MAKING)
         return self._new_or_ignored(file, reason)
+
+    def _may_be_another_hosts(self, file: File, original: File, length: int) -> bool:
+        """web2/app.log.1 may hold the same start-up lines as web1/app.log, and be no copy of it.
+
+        A copy holds all that the log had when it was made, and so all that earlier runs have read.
+        """
+        in_a_sibling = any(live.path == original.path and live.is_in_a_sibling for live in file.live)
+        before, number = self._tracing.entry_at(file.path), self._verdicts[original.path].entry
+        if (
+            not in_a_sibling
+            or length >= _NO_COINCIDENCE
+            or (before and before.reason is Reason.ORIGINAL_FIRST)
+        ):
+            return False
+        return number is None or length < self._streams[number].position.extent
 
     def _originals(self, file: File) -> Iterator[tuple[File, Kind | None]]:
         """The files that this one could be a copy of.

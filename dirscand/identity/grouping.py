@@ -5,6 +5,7 @@ worklist for those entries whose content may have just moved. A file that is new
 """
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
@@ -27,11 +28,12 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import Entry, EntryState
 from dirscand.ledger.worklist import Claim, Owed, Worklist
 from dirscand.storage.base import split_path
-from dirscand.storage.stamps import Stamp, is_unknown
+from dirscand.storage.stamps import NANO, Stamp, is_unknown
 
 T = TypeVar("T")
 _CHUNK = 2000
 _BLOCKS = 4  # of departed entries for one key: the newest few hundred
+_BLOCKS_BY_NAME = 64
 _NEAREST_LOGS = 4
 _FOLDERS_COMPARED = 1024
 _encode = msgspec.msgpack.Encoder().encode
@@ -54,6 +56,7 @@ class Grouping:
         ):
             self._execute(f"create table {table}")
         self._folders: dict[bytes, list[bytes]] = {}
+        self._by_second: dict[bytes, dict[int, list[bytes]]] = {}  # paths, by name and mtime
 
     def link(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         for pair in pairs:
@@ -179,9 +182,25 @@ class Grouping:
             nodes += self._offering(keys.by_former_name(plain))
         return nodes
 
+    def _compressed_from(self, name: bytes, stamp: Stamp) -> list[bytes]:
+        """01/a.json, for a 02/a.json.gz with its mtime. A window may have kept us from seeing it go."""
+        if (plain := uncompressed(name)) == name:
+            return []
+        if plain not in self._by_second:
+            if len(self._by_second) > _CHUNK:
+                self._by_second = {}
+            found = self._by_second[plain] = defaultdict(list)
+            for path, own in self._ledger.files_named(plain, _BLOCKS_BY_NAME):
+                found[Stamp.unpack(own).mtime // NANO].append(path)
+        return self._by_second[plain].get(stamp.mtime // NANO, [])[:_NEAREST_LOGS]
+
     def _by_mtime(self, path: bytes, stamp: Stamp) -> list[bytes]:
-        named = keys.by_name_and_mtime(uncompressed(split_path(path)[1]), stamp.mtime)
-        return self._offering(named) or self._offering(keys.by_mtime(stamp.mtime))
+        name = split_path(path)[1]
+        return (
+            self._offering(keys.by_name_and_mtime(uncompressed(name), stamp.mtime))
+            or self._offering(keys.by_mtime(stamp.mtime))
+            or self._compressed_from(name, stamp)
+        )
 
     def _offering(self, key: int, *, in_ledger: bool = True) -> list[bytes]:
         """The key's own node, linked to all that offer it, if any do.
@@ -226,16 +245,14 @@ class Grouping:
             # web2/app.log.1 may be another host's, so its link to web1/app.log is a weak one.
             # A folder outside the root is only looked at because this source's logs are rotated to it.
             outside = self._ledger.stored_path(path).startswith(b"/")
-            own += [
-                LiveFile(
-                    folder + live.name,
-                    live.kind if outside or prefix.startswith(folder) else Kind.INFIX,
-                    live.token,
-                )
-                for live in candidates
-                if live.token
-                for folder in self._nearest_folders(prefix, live.name)
-            ]
+            for live in [live for live in candidates if live.token]:
+                for folder in self._nearest_folders(prefix, live.name):
+                    sibling = not (outside or prefix.startswith(folder))
+                    own.append(
+                        LiveFile(
+                            folder + live.name, Kind.INFIX if sibling else live.kind, live.token, sibling
+                        )
+                    )
         return tuple(own)
 
     def _folders_with(self, name: bytes) -> list[bytes]:
@@ -246,7 +263,7 @@ class Grouping:
             folders = {
                 prefix for (prefix,) in self._execute("select prefix from names where name = ?", (name,))
             }
-            folders.update(self._ledger.folders_with(name))
+            folders.update(path[: -len(name)] for path, _ in self._ledger.files_named(name))
             self._folders[name] = sorted(folders)
         return self._folders[name]
 

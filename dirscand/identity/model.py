@@ -16,6 +16,7 @@ class LiveFile(NamedTuple):
     path: bytes
     kind: Kind
     token: bytes
+    is_in_a_sibling: bool = False  # folder, as web1/app.log is for web2/app.log.1
 
 
 class Member(NamedTuple):

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from operator import itemgetter
+from itertools import repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -34,6 +35,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
     state: int
 
 
+_state_of = attrgetter("state")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 _decode_outlines = msgspec.msgpack.Decoder(tuple[list[bytes], list[Outline]]).decode
@@ -61,10 +63,6 @@ def slot_of(entry: Entry) -> bytes:
 
 def _departed_slot(since: float) -> bytes:
     return _DEPARTED + b"%012x" % int(since * 1000)
-
-
-def _keys_of(entry: Entry) -> list[int]:
-    return keys.of_departed(entry) if entry.state is EntryState.DEPARTED else keys.of_present(entry)
 
 
 class Blocks:
@@ -157,15 +155,19 @@ class Blocks:
             found.update(key for (key,) in self._execute(query, part))
         return found
 
-    def with_key(self, key: int, max_blocks: int) -> list[Entry]:
+    def _having(self, key: int, max_blocks: int) -> list[int]:
         query = "select block from keys where key = ? order by block desc limit ?"
-        blocks = [block for (block,) in self._execute(query, (key, max_blocks))]
-        return [entry for entry in self._entries(blocks) if key in _keys_of(entry)]
+        return [block for (block,) in self._execute(query, (key, max_blocks))]
 
-    def paths_near(self, key: int) -> Iterator[bytes]:
+    def with_key(self, key: int, max_blocks: int) -> list[Entry]:
+        return [
+            entry for entry in self._entries(self._having(key, max_blocks)) if key in keys.of_entry(entry)
+        ]
+
+    def outlines_near(self, key: int, max_blocks: int) -> Iterator[Outline]:
         """Of all entries in the blocks that have this key."""
-        for (block,) in self._execute("select block from keys where key = ?", (key,)).fetchall():
-            yield from (outline.path for outline in _decode_outlines(self._data(block))[1])
+        for block in self._having(key, max_blocks):
+            yield from _decode_outlines(self._data(block))[1]
 
     def write(self, changes: Mapping[bytes, Entry | None]) -> None:
         """Store each entry in its slot, and empty the slots that have None."""
@@ -197,7 +199,7 @@ class Blocks:
             return changes.get(slot) or _decode_entry(before[slot])
 
         def keys_in(part: Iterable[bytes]) -> set[int]:
-            return {key for slot in part for key in _keys_of(decoded(slot))}
+            return {key for slot in part for key in keys.of_entry(decoded(slot))}
 
         rows: list[tuple[int, int]] = []
         states = Counter(dict(self._execute("select state, files from states where block = ?", (block,))))
@@ -206,8 +208,8 @@ class Blocks:
             moved = [slot for part in parts for slot in part if slot in before and slot not in changes]
             leaving = [*replaced.values(), *map(decoded, moved)]
             arriving = [entry for slot in staying if (entry := changes.get(slot))]
-            gained = {key for entry in arriving for key in _keys_of(entry)}
-            if lost := {key for entry in leaving for key in _keys_of(entry)} - gained:
+            gained = {key for entry in arriving for key in keys.of_entry(entry)}
+            if lost := {key for entry in leaving for key in keys.of_entry(entry)} - gained:
                 unused = [(key, block) for key in lost - keys_in(staying)]
                 self._connection.executemany("delete from keys where key = ? and block = ?", unused)
             rows += [(key, block) for key in gained]
@@ -222,8 +224,8 @@ class Blocks:
             values = (part[0], _packed(part, contents))
             new = self._execute("insert into blocks (first, data) values (?, ?)", values).lastrowid or 0
             entries = [changes.get(slot) or _decode_entry(before[slot]) for slot in part]
-            rows += [(key, new) for entry in entries for key in _keys_of(entry)]
-            self._store_states(new, Counter([entry.state for entry in entries]))
+            rows += zip(keys.of_all(entries), repeat(new))
+            self._store_states(new, Counter(map(_state_of, entries)))
         return rows
 
     def _store_states(self, block: int, states: Counter[int]) -> None:

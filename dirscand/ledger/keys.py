@@ -3,14 +3,20 @@
 Unrelated things may share a key. That costs a look, as whoever asks checks what comes back.
 """
 
+import re
+from itertools import chain
+from operator import attrgetter
 from zlib import crc32
 
 from dirscand.identity.names import COMPRESSED_SUFFIXES, bare_live_names, uncompressed
-from dirscand.ledger.model import Entry, Reason
+from dirscand.ledger.model import Entry, EntryState, Reason
 from dirscand.storage.base import split_path
-from dirscand.storage.stamps import NANO, Stamp, inode_of
+from dirscand.storage.stamps import NANO, Stamp, inode_of, inodes
 
 _HALF = 2**31  # SQLite keeps a signed 32-bit number in four bytes
+_traits = attrgetter("target", "copy_of", "reason", "state")
+_USUAL = {(None, None, Reason.UNKNOWN_CONTENT, state) for state in (EntryState.DELIVERED, EntryState.RECENT)}
+_has_compressed = re.compile(b"(?:%s)/" % b"|".join(map(re.escape, COMPRESSED_SUFFIXES))).search
 
 
 def by_inode(inode: int) -> int:
@@ -49,10 +55,14 @@ def by_awaited_log(name: bytes) -> int:
     return crc32(name, 6) - _HALF
 
 
-def of_present(entry: Entry) -> list[int]:
-    """Paths are hashed as `entry` has them; the ledger's are relative to the root."""
-    name = entry.path.rpartition(b"/")[2]
-    keys = [by_inode(inode_of(entry.stamp)), by_name(name)]
+def _of_any(names: list[bytes], entries: list[Entry]) -> list[int]:
+    """`by_inode` and `by_name`, written out: a first run makes millions."""
+    numbers = inodes(b"".join([entry.stamp for entry in entries]))
+    return [inode % (2 * _HALF) - _HALF for inode in numbers] + [own - _HALF for own in map(crc32, names)]
+
+
+def _of_unusual(name: bytes, entry: Entry) -> list[int]:
+    keys = []
     if name.lower().endswith(COMPRESSED_SUFFIXES):
         keys.append(by_former_path(uncompressed(entry.path)))
     if entry.target:
@@ -61,7 +71,23 @@ def of_present(entry: Entry) -> list[int]:
         keys.append(by_copied_stream(entry.stream))
     if entry.reason is Reason.UNRELATED:
         keys += map(by_awaited_log, bare_live_names(name))
+    if entry.state is EntryState.DEPARTED:
+        keys += [*of_family(entry), *of_moved(entry)]
     return keys
+
+
+def of_all(entries: list[Entry]) -> list[int]:
+    """Paths are hashed as the entries have them; the ledger's are relative to the root."""
+    names = [entry.path.rpartition(b"/")[2] for entry in entries]
+    keys = _of_any(names, entries)
+    if set(map(_traits, entries)) - _USUAL or _has_compressed(b"/".join([*names, b""]).lower()):
+        keys += chain.from_iterable(map(_of_unusual, names, entries))
+    return keys
+
+
+def of_entry(entry: Entry) -> list[int]:
+    name = entry.path.rpartition(b"/")[2]
+    return [by_inode(inode_of(entry.stamp)), by_name(name), *_of_unusual(name, entry)]
 
 
 def of_family(entry: Entry) -> set[int]:
@@ -75,7 +101,3 @@ def of_moved(entry: Entry) -> list[int]:
     """What leads from anywhere to content that has left `entry`'s path."""
     name, mtime = uncompressed(entry.path.rpartition(b"/")[2]), Stamp.unpack(entry.stamp).mtime
     return [by_former_name(name), by_mtime(mtime), by_name_and_mtime(name, mtime)]
-
-
-def of_departed(entry: Entry) -> list[int]:
-    return [*of_present(entry), *of_family(entry), *of_moved(entry)]

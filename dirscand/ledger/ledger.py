@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -208,11 +209,11 @@ class Ledger:
         """Where more than `max_blocks` blocks have the key, those written last are looked at."""
         return list(self._loaded(self._blocks.with_key(key, max_blocks)))
 
-    def folders_with(self, name: bytes) -> Iterator[bytes]:
-        """Where a file of this name is, or was."""
-        for path in map(self._absolute, self._blocks.paths_near(keys.by_name(name))):
-            if path.endswith(b"/" + name):
-                yield path[: -len(name)]
+    def files_named(self, name: bytes, max_blocks: int = sys.maxsize) -> Iterator[tuple[bytes, bytes]]:
+        """The path and stamp of each file of this name that there is, or was."""
+        for outline in self._blocks.outlines_near(keys.by_name(name), max_blocks):
+            if outline.path.endswith(name) and (path := self._absolute(outline.path)).endswith(b"/" + name):
+                yield path, outline.stamp
 
     def store(self, entries: Iterable[Entry]) -> None:
         self.apply(list(map(Update, entries)))

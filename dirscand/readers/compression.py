@@ -2,8 +2,9 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from dirscand.errors import reason
@@ -16,6 +17,13 @@ _MAGIC = re.compile(
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MAX_ZSTD_WINDOW = 31  # as in `zstd --long=31`, the most that the format has: 2 GiB
 _STEP = 2**16  # output that is asked for at once, and so the most that damage can take with it
+_HELD_BACK = 16 * 2**20
+
+Stored = Callable[[], Iterable[bytes]]  # gives a file's bytes, from the start each time
+
+
+class _CutShort(Unreadable):
+    pass
 
 
 def compression_of(start: bytes) -> str | None:
@@ -48,11 +56,15 @@ def _decompressor(kind: str) -> Any:
     )
 
 
-def decompressed(blocks: Iterable[bytes], kind: str, size: int) -> Iterator[bytes]:
-    """Blocks of about `size`. What comes before damage is given before the error is raised."""
+def decompressed(stored: Stored, kind: str, size: int, *, verified: bool) -> Iterator[bytes]:
+    """Blocks of about `size`. What comes before damage is given before the error is raised.
+
+    If they have to be `verified`, nothing is given of a stream that turns out to be damaged. One that is
+    only cut short is right as far as it goes.
+    """
     parts, length = [], 0
     try:
-        for part in _parts(blocks, kind):
+        for part in _verified(stored, kind) if verified else filter(None, _parts(stored(), kind)):
             parts.append(part)
             if (length := length + len(part)) >= size:
                 yield b"".join(parts)
@@ -65,7 +77,38 @@ def decompressed(blocks: Iterable[bytes], kind: str, size: int) -> Iterator[byte
         yield b"".join(parts)
 
 
-def _parts(blocks: Iterable[bytes], kind: str) -> Iterator[bytes]:
+def _verified(stored: Stored, kind: str) -> Iterator[bytes]:
+    """A stream's checksum is at its end. So a short stream is held back, and a long one is read twice."""
+    parts, held, length, streams = _parts(stored(), kind), list[bytes](), 0, 0
+    try:
+        for part in parts:
+            if part is None:
+                yield from held
+                held, length, streams = [], 0, streams + 1
+                continue
+            held.append(part)
+            if (length := length + len(part)) > _HELD_BACK:
+                break
+        else:
+            return
+    except _CutShort:
+        yield from held
+        raise
+    sound, damage = 0, None
+    try:
+        for part in _parts(stored(), kind):
+            sound += part is None
+    except Unreadable as error:
+        damage = None if isinstance(error, _CutShort) else error
+    for part in chain(held, parts):
+        if damage and streams >= sound:
+            raise damage
+        streams += part is None
+        yield part or b""
+
+
+def _parts(blocks: Iterable[bytes], kind: str) -> Iterator[bytes | None]:
+    """With a None at the end of each stream."""
     # Not the libraries' file objects: those of bz2 and lzma end quietly at a damaged or padded later stream.
     stream: Any = None
     for data in (block[at : at + _STEP] for block in blocks for at in range(0, len(block), _STEP)):
@@ -77,10 +120,11 @@ def _parts(blocks: Iterable[bytes], kind: str) -> Iterator[bytes]:
                 raise Unreadable(f"corrupt {kind} data: {reason(error)}", may_be_unfinished=True) from None
             yield output
             if stream.eof:
+                yield None
                 data, stream = stream.unused_data, None
             elif stream.needs_input:
                 break
             else:
                 data = b""
     if stream:
-        raise Unreadable(f"corrupt {kind} data: the file ends too early", may_be_unfinished=True)
+        raise _CutShort(f"corrupt {kind} data: the file ends too early", may_be_unfinished=True)

@@ -4,6 +4,7 @@ import codecs
 import io
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from functools import partial
 from typing import Any
 
 from dirscand.readers.compression import compression_of, decompressed
@@ -63,6 +64,7 @@ class Content:
         self.transcoded = encoding != "utf-8" and "\n".encode(encoding) != b"\n"
         self.plain = not (self._compression or self.transcoded)
         self._end: int | None = None
+        self._verifies = False
         self._head = self._start if self.plain else None
 
     @property
@@ -79,9 +81,15 @@ class Content:
         end = self._end if end is None else end
         if self.plain:
             return self._stored(start, self.size if end is None else min(end, self.size))
-        blocks = self._stored(0, self.size)
-        blocks = decompressed(blocks, self._compression, BLOCK) if self._compression else blocks
+        stored, kind = partial(self._stored, 0, self.size), self._compression
+        blocks = decompressed(stored, kind, BLOCK, verified=self._verifies) if kind else stored()
         return sliced(self.as_utf8(blocks) if self.transcoded else blocks, start, end)
+
+    def verified(self) -> "Content":
+        """The same content, to deliver. Comparing needs no such care, and often only the start."""
+        verified = copy(self)
+        verified._verifies, verified._head = True, self.head
+        return verified
 
     def first_bytes(self, length: int) -> "Content":
         """The same content, as it was when it had this length."""

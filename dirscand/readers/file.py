@@ -212,7 +212,7 @@ class RecordFile:
             self._reader.line_format, separator, self._encoding_of(content), start, fingerprint, tail
         )
         reader.verbatim = verbatim and separator == b"\n" and self._handler.encoding == "utf-8"
-        return reader.read(content.blocks(start.offset, end), settle, content.plain)
+        return reader.read(content.verified().blocks(start.offset, end), settle, content.plain)
 
     def _counted(self, start: int, end: int | None) -> Iterator[Batch]:
         """The records from number `start` up to `end`, found by parsing from the top."""
@@ -232,7 +232,9 @@ class RecordFile:
         if self._reader.plugin:
             yield from self._from_plugin(content)
         elif self._is_document(content):
-            yield from DocumentReader(self._handler, content.blocks(), self._encoding_of(content)).read()
+            yield from DocumentReader(
+                self._handler, content.verified().blocks(), self._encoding_of(content)
+            ).read()
         else:
             settle = SettleState() if self._handler.filters else self.settle
             for batch in self._lines(content, START, Fingerprint(), b"", None, settle):
@@ -261,7 +263,7 @@ class RecordFile:
         self._require_end()
         items: list[Any] = []
         try:
-            for record in self._reader.plugin(io.BufferedReader(BlockStream(content.blocks()))):
+            for record in self._reader.plugin(io.BufferedReader(BlockStream(content.verified().blocks()))):
                 fit = isinstance(record, dict)
                 items.append(msgspec.to_builtins(record, str_keys=True) if fit else Bad(str(record)[:200]))
                 if len(items) == _PLUGIN_BATCH:

@@ -5,9 +5,12 @@ import os
 import sys
 from contextlib import suppress
 
+from dirscand.imports import keep_pandas_out
+
 
 def main() -> None:
     gc.disable()  # imports make many objects and little garbage
+    keep_pandas_out()
     from dirscand.cli.app import run
 
     status = run(sys.argv[1:])

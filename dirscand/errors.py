@@ -1,8 +1,6 @@
 """Errors that users see: each has a message, perhaps a hint, and an exit code."""
 
-import importlib
 import shutil
-from types import ModuleType
 
 EXIT_INCOMPLETE = 3
 
@@ -29,17 +27,6 @@ class ConfigError(DirscandError):
 
 class DestinationError(DirscandError):
     """The destination failed, or is not what it was. A follower opens it again."""
-
-
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ConfigError(
-            f"this needs the '{extra}' extra: {error}",
-            f"in dirscand's source folder, run: pip install '.[{extra}]'",
-        ) from error
 
 
 def require_program(key: str, program: str) -> None:

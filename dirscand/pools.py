@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from dirscand import waits
-from dirscand.errors import ConfigError, DirscandError, import_extra
+from dirscand.errors import ConfigError, DirscandError
+from dirscand.imports import import_extra, let_pandas_in
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -90,6 +91,7 @@ class Pool:
                 sys.setswitchinterval(min(sys.getswitchinterval(), 0.0005))
 
     def _join_cluster(self, address: str) -> None:
+        let_pandas_in()
         distributed = import_extra("distributed", "dask")
         place = {"scheduler_file" if os.path.isfile(address) else "address": address}
         try:

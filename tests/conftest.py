@@ -1,3 +1,4 @@
+import compileall
 import os
 import shutil
 from functools import partial
@@ -14,6 +15,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+compileall.compile_dir(PROJECT / "dirscand", quiet=1)  # else each command that a test starts may do it
 
 
 @pytest.fixture

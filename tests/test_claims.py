@@ -386,3 +386,19 @@ def test_a_file_that_is_compressed_twice_fails(site):
     site.write("a.json.gz", gzip.compress(gzip.compress(b'{"id": 1}\n')))
     site.load()
     assert "1 file failed" in problems(site)
+
+
+@pytest.mark.parametrize("padding", [0, 1000], ids=["held back", "read twice"])
+def test_nothing_is_delivered_of_a_stream_with_a_wrong_checksum(site, padding):
+    text = "".join(f'{{"id": {n}{" " * padding}}}\n' for n in range(20_000)).encode()
+    damaged = gzip.compress(text, 0).replace(b'"id": 77', b'"id": 99', 1)
+    site.write("a.json.gz", gzip.compress(text, 1) + damaged, mtime=1)
+    assert site.load().failed == 1
+    assert site.loaded() == list(range(20_000))
+
+
+def test_a_run_by_hand_keeps_the_timers_max_lag(site):
+    site.write("a.json", lines(1))
+    site.load(max_lag="1ms")
+    site.load()
+    assert "max_lag" in problems(site)

@@ -169,7 +169,8 @@ def test_metrics(site):
     )
     site.daemon()
     eventually(site.loaded)
-    eventually((site.folder / "out.prom").exists)
+    written = site.folder / "out.prom"
+    eventually(lambda: written.exists() and "dirscand_group" in written.read_text())  # after the first crawl
     served = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
         f"http://127.0.0.1:{port}/metrics"
     )

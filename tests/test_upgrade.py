@@ -1,5 +1,6 @@
 """State that release 0.1.0 really wrote goes on with nothing lost or repeated."""
 
+import compileall
 import itertools
 import os
 import shutil
@@ -16,6 +17,7 @@ FIRST_RELEASE = "7991404"
 # With STOP_AT, the old release dies at that step of its commit protocol.
 OLD_COMMAND = """
 import os, sys
+sys.modules.update(pandas=None, numpy=None)  # slow to load
 from dirscand.cli.app import run
 from dirscand.ingest.ledger import Ledger
 from dirscand.sinks import folder, sql
@@ -35,6 +37,7 @@ def first_release(tmp_path_factory):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the project's git history")
     folder = tmp_path_factory.mktemp("first-release")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    compileall.compile_dir(folder, quiet=1)
     return folder
 
 

@@ -14,12 +14,14 @@ from contextlib import closing
 from dirscand.deliver.follow import follow
 from dirscand.deliver.run import ConsumerRun, keep_output_out
 from dirscand.errors import DirscandError, reason
+from dirscand.imports import keep_pandas_out
 from dirscand.logs import log_to_stderr
 from dirscand.state.fresh import FreshIndex
 from dirscand.stopping import stop_on_signals
 
 
 def main() -> None:
+    keep_pandas_out()
     consumer, state = pickle.load(sys.stdin.buffer)
     log_to_stderr(service=True)
     signal.signal(signal.SIGHUP, lambda *_: None)

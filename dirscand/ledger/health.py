@@ -2,8 +2,10 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -14,6 +16,7 @@ from dirscand import waits
 from dirscand.clock import Clock
 from dirscand.ledger import schema
 from dirscand.state.folder import State, open_shared
+from dirscand.state.locks import Lock
 
 DEFAULT_MAX_LAG = 15 * 60.0
 _HEARTBEAT = 1.0
@@ -100,13 +103,28 @@ def health_of(state: State, consumer: str) -> Health:
     return found
 
 
+def _revise(state: State, consumer: str, change: Callable[[Health], Health]) -> None:
+    """`rejects clear` writes beside a run. A holder that is suspended must hold up neither for long."""
+    lock = Lock(_path(state, consumer, ".health-lock"))
+    with suppress(OSError):
+        for _ in range(200):
+            if lock.acquire():
+                break
+            time.sleep(0.005)
+    try:
+        _write(_path(state, consumer, ".health"), change(health_of(state, consumer)))
+    finally:
+        lock.release()
+
+
 def acknowledge(state: State, consumer: str) -> None:
     """Stop reporting a run that failed or was killed, and a table that was emptied."""
-    health = health_of(state, consumer)
-    process = health.process if health.process and health.process.state() != "gone" else None
-    _write(
-        _path(state, consumer, ".health"), replace(health, is_failing=False, emptied=None, process=process)
-    )
+
+    def accepted(health: Health) -> Health:
+        process = health.process if health.process and health.process.state() != "gone" else None
+        return replace(health, is_failing=False, emptied=None, process=process)
+
+    _revise(state, consumer, accepted)
 
 
 def backlog_first_seen(state: State, consumer: str, last_success: float, now: float) -> float:
@@ -128,16 +146,15 @@ class HealthRecorder:
         self._lock = threading.Lock()
         self._written, self._is_failing = 0.0, True
         now = clock.now()
-        self._note(
-            last_attempt=now, last_progress=now, process=Process.own(), waiting_for=None, max_lag=max_lag
-        )
+        # A run by hand, with no --max-lag, must not switch off the limit that a timer's runs have set.
+        limit = {} if max_lag is None else {"max_lag": max_lag}
+        self._note(last_attempt=now, last_progress=now, process=Process.own(), waiting_for=None, **limit)
         self._stop_listening: Callable[[], None] = waits.listen(lambda what: self._note(waiting_for=what))
 
     def _note(self, **changes: Any) -> None:
         with self._lock:
             if self._keeps:
-                health = replace(health_of(self._state, self._consumer), **changes)
-                _write(_path(self._state, self._consumer, ".health"), health)
+                _revise(self._state, self._consumer, partial(replace, **changes))
 
     def _is_due(self) -> bool:
         if due := abs(self._clock.now() - self._written) >= _HEARTBEAT:

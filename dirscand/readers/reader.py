@@ -12,6 +12,7 @@ from dirscand.config.handlers import BUILT_IN, PLUGIN_GROUP, Handler
 from dirscand.config.source import Source
 from dirscand.errors import ConfigError
 from dirscand.identity.names import Kind, live_names
+from dirscand.imports import let_pandas_in
 from dirscand.readers.batch import Batch
 from dirscand.readers.coercion import CONVERTERS
 from dirscand.readers.compression import compression_of
@@ -136,6 +137,7 @@ def _line_format(handler: Handler) -> Callable[[Any], LineFormat]:
 def _load_plugin(handler: Handler) -> Callable[[Any], Any]:
     from importlib.metadata import entry_points
 
+    let_pandas_in()
     try:
         read = entry_points(group=PLUGIN_GROUP)[handler.type].load()
     except Exception as error:

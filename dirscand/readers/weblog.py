@@ -10,7 +10,8 @@ import apachelogs
 import pcre2
 
 from dirscand.config.handlers import Handler
-from dirscand.errors import ConfigError, import_extra, reason
+from dirscand.errors import ConfigError, reason
+from dirscand.imports import import_extra
 from dirscand.readers.records import Bad, Item, LineFormat, Parsed, Record
 
 _FIELDS = {

@@ -68,8 +68,8 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
             except (sqlite3.DatabaseError, DirscandError) as error:
                 entry["problems"].append(f"the index cannot be read: {reason(error)}")
             report["sources"].append(entry)
-        _tell_apart(report["sources"])
         report["consumers"] = _consumers(configuration, indexes, running, everything)
+    _tell_apart(report["sources"])  # last, as consumers find their sources by name
     for entry in (*report["sources"], *report["consumers"]):
         problems += [f"{entry['name']}: {problem}" for problem in entry["problems"]]
     return report | {"ok": not problems}

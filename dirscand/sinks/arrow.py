@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
-from dirscand.errors import import_extra
+from dirscand.imports import import_extra
 from dirscand.readers.batch import Batch
 from dirscand.sinks.columns import as_text, tabulate
 

@@ -7,7 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dirscand.config.consumer import Consumer, Destination
-from dirscand.errors import DestinationError, import_extra
+from dirscand.errors import DestinationError
+from dirscand.imports import import_extra
 from dirscand.sinks.base import Sink, StreamSink
 from dirscand.waits import waiting_for
 

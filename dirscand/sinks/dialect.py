@@ -79,7 +79,7 @@ class Dialect(ABC):
         self.execute(self.begin)
 
     def unlock_definitions(self) -> None:
-        self.execute("commit")
+        self.commit()
 
     @abstractmethod
     def load(self, table: str, columns: Sequence[str], data: Any) -> bool:

@@ -6,7 +6,8 @@ from functools import partial
 from typing import ClassVar
 
 from dirscand.config.consumer import Destination
-from dirscand.errors import DestinationError, DirscandError, import_extra, reason
+from dirscand.errors import DestinationError, DirscandError, reason
+from dirscand.imports import import_extra
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.mysql_options import connection_options
 from dirscand.sinks.rows import tab_separated

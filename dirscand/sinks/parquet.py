@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from dirscand.errors import import_extra
+from dirscand.imports import import_extra
 from dirscand.ledger.model import Erasure
 from dirscand.readers.batch import Batch
 from dirscand.sinks.arrow import joined, pa, schema_of, to_tables

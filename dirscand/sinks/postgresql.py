@@ -6,7 +6,8 @@ from typing import ClassVar
 from urllib.parse import unquote
 
 from dirscand.config.consumer import Destination
-from dirscand.errors import ConfigError, DestinationError, import_extra
+from dirscand.errors import ConfigError, DestinationError
+from dirscand.imports import import_extra
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import tab_separated
 

@@ -24,7 +24,7 @@ def program(placeholder="{}"):
 
 
 def test_jsonl_files_are_rolled_by_size(site):
-    site.write("a.json", lines(*range(10_000)).replace("}", " " * 1000 + "}"))
+    site.write("a.json", lines(*range(10_000)).replace("}", " " * 2000 + "}"))
     site.load(f"jsonl:{site.folder}/out", roll_size=1000)
     assert len(list((site.folder / "out").glob("part-*.jsonl"))) > 1
     assert [record["id"] for record in site.published()] == list(range(10_000))

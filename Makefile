@@ -14,9 +14,9 @@ test: $(VENV)/.installed-test
 # A quick share of the tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
-	.venv-lowest/bin/pip install -q uv duckdb hypothesis pytest pytest-timeout pytest-xdist
+	.venv-lowest/bin/pip install -q uv duckdb hypothesis openpyxl pytest pytest-timeout pytest-xdist
 	.venv-lowest/bin/uv pip install -q --python .venv-lowest/bin/python --resolution lowest-direct \
-		-e '.[postgresql,mysql,parquet,dask,web]'
+		-e '.[postgresql,mysql,dask,web]'
 	.venv-lowest/bin/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,$(QUICK)))
 
 lint: $(VENV)/.installed-test

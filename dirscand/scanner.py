@@ -15,8 +15,6 @@ from dirscand.config.configuration import Configuration
 from dirscand.dating.window import UNDATED, Window, to_datetime
 from dirscand.deliver.stats import RunStats
 from dirscand.errors import DirscandError
-from dirscand.readers.batch import Batch
-from dirscand.sinks.base import as_batches
 from dirscand.state.fresh import Effort, FreshIndex
 from dirscand.storage.stamps import size_of
 from dirscand.text import storable
@@ -24,6 +22,7 @@ from dirscand.text import storable
 if TYPE_CHECKING:
     from dirscand.deliver.caller_target import CallerTarget
     from dirscand.deliver.run import ConsumerRun
+    from dirscand.records.batch import Batch
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -55,6 +54,14 @@ class File(Struct, frozen=True, gc=False):
         return f"File({self.path!r}, last_modified={self.last_modified!s})"
 
 
+def _checked_file_columns(names: Iterable[str] | None) -> tuple[str, ...]:
+    if names is None:
+        return ()
+    from dirscand.config.consumer import checked_file_columns
+
+    return checked_file_columns(names if isinstance(names, str) else list(names)) or ()
+
+
 class DirectoryScanner:
     """The files of a source within its window, and their records.
 
@@ -75,6 +82,7 @@ class DirectoryScanner:
         cached: bool = False,
         start: object = None,
         end: object = None,
+        file_columns: Iterable[str] | None = None,
         **options: Any,
     ) -> None:
         file, state, schemas = (os.fspath(path) if path else None for path in (config, state_dir, schema_dir))
@@ -87,6 +95,7 @@ class DirectoryScanner:
         if not cached and not os.path.isdir(self._source.root):
             self._source.storage().require_root()
         self._consumer = consumer
+        self._file_columns = _checked_file_columns(file_columns)
         self._clock = SYSTEM_CLOCK
         self._caught_up_at: float | None = None  # when the last loop began that ran to its end
         self._effort: Effort = "cached" if cached else "fresh"
@@ -106,29 +115,31 @@ class DirectoryScanner:
 
     @property
     def problems(self) -> list[str]:
-        """What was unreadable or rejected; the first few of each kind."""
-        return [*self._view.freshness.problems, *self._stats.problems]
+        """What was unreadable, rejected or set aside; the first few of each kind."""
+        return [*self._view.freshness.problems, *self._stats.problems, *self._stats.remarks]
 
     def __iter__(self) -> Iterator[Record]:
         for batches in self._batches():
-            records = chain.from_iterable(batch.records for batch in batches)
+            records = chain.from_iterable(batch.records() for batch in batches)
             yield from self._counted(records) if self._target else records
 
     def items(self) -> Iterator[tuple[str, Record]]:
         """Records with keys such as "/logs/a.json[0]"."""
         for batches in self._batches():
-            pairs = (
-                (f"{path}[{number}]", record)
+            keys = (
+                f"{path}[{number}]"
                 for batch in batches
-                for path in [os.fsdecode(batch.file)]
-                for number, record in zip(batch.numbers, batch.records)
+                for span in batch.spans
+                for path in [os.fsdecode(span.file)]
+                for number in span.numbers
             )
+            pairs = zip(keys, chain.from_iterable(batch.records() for batch in batches))
             yield from self._counted(pairs) if self._target else pairs
 
     def batches(self) -> Iterator[list[Record]]:
         """Lists of records, each from about a mebibyte of input."""
         for batches in self._batches():
-            records = list(chain.from_iterable(batch.records for batch in batches))
+            records = list(chain.from_iterable(batch.records() for batch in batches))
             if self._target:
                 self._target.handed = len(records)
             yield records
@@ -152,20 +163,18 @@ class DirectoryScanner:
 
     def to_arrow(self) -> Any:
         """All records as one `pyarrow.Table`. Nested values, and columns of mixed types, are JSON text."""
-        from dirscand.sinks import arrow
-        from dirscand.sinks.columns import widen
+        from dirscand.records import arrow
 
-        kinds: dict[str, str] = {}
-        tables = []
-        for batches in self._batches():
-            for table, own in arrow.to_tables(batches):
-                tables.append(table)
-                widen(kinds, own.items())
-        return arrow.joined(tables, arrow.schema_of(kinds))
+        tables = [
+            arrow.as_table(batch.all_columns())
+            for batches in self._batches(as_columns=True)
+            for batch in batches
+        ]
+        return arrow.joined(tables, arrow.unified((table.schema for table in tables), tables))
 
     def files_to_arrow(self) -> Any:
         """`files()` as a `pyarrow.Table` of path, last_modified and size."""
-        from dirscand.sinks.arrow import pa
+        import pyarrow as pa
 
         files = self.files()
         return pa.table(
@@ -249,20 +258,23 @@ class DirectoryScanner:
                 "this loop cannot go on: the scanner was closed, or a later loop has taken over"
             )
 
-    def _batches(self) -> Iterator[list[Batch]]:
+    def _batches(self, *, as_columns: bool = False) -> "Iterator[list[Batch]]":
         from dirscand.deliver.plain import read_window
         from dirscand.readers.reader import require_readers
+        from dirscand.sinks.base import Packing
 
         started = self._clock.now()
         require_readers(self._source)
         self._stop_reading()
         window, self._stats = self._update(self._view), RunStats()
+        packing = Packing(as_columns=as_columns, file_columns=self._file_columns)
         if self._source.auto:
             run, target = self._auto()
+            target.packing = packing
             steps = run.deliver(target, run.scope(window), self._stats)
             self._reading = reading = (target.batches for _ in steps if target.batches)
         else:
-            parcels = read_window(self._view, window, as_batches, self._stats)
+            parcels = read_window(self._view, window, packing, self._stats)
             self._reading = reading = (parcel.payload for parcel in parcels if parcel.payload)
         for batches in reading:
             yield batches

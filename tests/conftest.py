@@ -82,3 +82,19 @@ def needs():
                 pytest.skip(f"needs {program}")
 
     return check
+
+
+@pytest.fixture
+def read(site):
+    def read(name, content, **handler):
+        site.write(name, content)
+        with site.scanner(handler=handler or None) as scanner:
+            return list(scanner), " ".join(scanner.problems)
+
+    return read
+
+
+@pytest.fixture(params=["record by record", "native"])
+def either_way(request, monkeypatch):
+    """Only large jobs use native code. A test's are small."""
+    monkeypatch.setattr("dirscand.deliver.pipeline.NATIVE_FROM", 0 if request.param == "native" else 2**40)

@@ -19,10 +19,13 @@ KILLER = """
 import os, random, signal, sys, time
 import dirscand.cli.ingest, dirscand.deliver.loop, dirscand.sinks.sql, sqlite_utils
 from dirscand.cli.app import run
-from dirscand.deliver import pipeline, reading, sink_target
-drivers = {"postgresql": "psycopg", "mysql": "pymysql", "parquet": "pyarrow.parquet"}
+from dirscand.deliver import parcels, sink_target
+drivers = {"postgresql": "psycopg", "mysql": "pymysql", "parquet": "dirscand.sinks.parquet_parts"}
 __import__(drivers.get(sys.argv[1], "sqlite3"))
-sink_target._BATCH_BYTES = pipeline.PARCEL_BYTES = reading.PARCEL_BYTES = 2000
+sink_target._BATCH_BYTES = parcels.BATCH_BYTES = 2000
+from dirscand.sinks import base, folder
+base.Packing.__new__.__defaults__ = (*base.Packing()[:-1], 2000)
+folder._PARCEL_BYTES = 2000
 rng, span, killed = random.Random(1), 0.1, 0
 for _ in sys.stdin:
     if not (child := os.fork()):

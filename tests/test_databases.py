@@ -75,18 +75,6 @@ def test_awkward_values_arrive_unharmed(site, db):
     assert db.sql("select _file from logs where id = 99")[0][0].endswith("\\xff.json")
 
 
-def test_a_column_widens_when_its_type_changes(site, db):
-    for n, value in enumerate([1, 2.5, 2**60 + 1, "007"]):
-        site.append("a.json", jsonl({"id": n, "v": value}))
-        site.load(db.url)
-    assert [str(v) for (v,) in db.sql("select v from logs order by id")] == [
-        "1",
-        "2.5",
-        str(2**60 + 1),
-        "007",
-    ]
-
-
 def test_a_replay_or_a_reset_doubles_no_row(site, db):
     site.write("a.json", lines(1, 2))
     site.load(db.url)

@@ -1,11 +1,9 @@
 """Folders of files, programs and lists of paths as destinations."""
 
-import json
 import os
 import shutil
 import sys
 
-import duckdb
 import pytest
 
 from tests.support import eventually, ids, lines
@@ -46,31 +44,6 @@ def test_a_jsonl_folder_that_was_removed_is_filled_again(site):
     shutil.rmtree(site.folder / "out")
     site.load(f"jsonl:{site.folder}/out")
     assert ids(site.published()) == [1]
-
-
-def test_parquet_columns_may_appear_and_change_type(site):
-    batches = [
-        [{"id": 1, "v": 1, "n": 1, "late": None}],
-        [{"id": 2, "v": "007", "n": 2.5, "new": {"a": 1}}, {"id": 3, "v": True, "big": 2**70}],
-        [{"id": 4, "v": 2**60 + 1, "late": 5}],
-    ]
-    for number, records in enumerate(batches):
-        site.write(f"{number}.json", "".join(json.dumps(record) + "\n" for record in records))
-        site.load(f"parquet:{site.folder}/out")
-    files = f"read_parquet('{site.folder}/out/*.parquet', union_by_name = true)"
-    assert duckdb.sql(f"select id, v, n, late, new, big from {files} order by id").fetchall() == [
-        (1, "1", 1.0, None, None, None),
-        (2, "007", 2.5, None, '{"a":1}', None),
-        (3, "true", None, None, None, str(2**70)),
-        (4, str(2**60 + 1), None, 5, None, None),
-    ]
-
-
-def test_parquet_types_that_change_within_one_file(site):
-    site.write("a.json", lines(*range(200_000)) + '{"id": "x", "b": 1.5}\n')
-    site.load(f"parquet:{site.folder}/out")
-    query = f"select count(distinct id), max(id), max(b) from '{site.folder}/out/*.parquet'"
-    assert duckdb.sql(query).fetchall() == [(200_001, "x", 1.5)]
 
 
 @pytest.mark.parametrize("placeholder", ["{}", "{+}"])
@@ -166,6 +139,9 @@ def test_a_consumer_cannot_be_drained_into_the_wrong_place(site):
 
 
 def test_a_missing_extra_names_the_install_command(site):
-    (site.folder / "pyarrow.py").write_text("raise ImportError('absent')")
+    (site.folder / "psycopg.py").write_text("raise ImportError('absent')")
     site.env["PYTHONPATH"] = str(site.folder)
-    assert "pip install '.[parquet]'" in site.run("ingest", site.root, "--to", "parquet:out", status=2).stderr
+    assert (
+        "pip install '.[postgresql]'"
+        in site.run("ingest", site.root, "--to", "postgresql:///db", status=2).stderr
+    )

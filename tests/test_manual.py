@@ -36,6 +36,7 @@ LAYERS = [
     *(
         "watch",
         "state",
+        "records",
         "readers",
         "ledger",
         "sinks",
@@ -143,7 +144,7 @@ def test_every_command_and_option_is_documented_and_has_an_example():
 
 
 def test_every_key_is_documented():
-    manual = page("docs/configuration.md")
+    manual = page("docs/configuration.md") + page("docs/readers.md")
     keys = {*TOP_CHECKS, *SOURCE_CHECKS, *HANDLER_CHECKS, *CONSUMER_CHECKS}
     assert {key for key in keys if f"`{key}`" not in manual} == set()
 

@@ -22,16 +22,6 @@ else:
 AB = [{"a": "1", "b": "é"}, {"a": "2", "b": "y"}]
 
 
-@pytest.fixture
-def read(site):
-    def read(name, content, **handler):
-        site.write(name, content)
-        with site.scanner(handler=handler or None) as scanner:
-            return list(scanner), " ".join(scanner.problems)
-
-    return read
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -160,7 +150,7 @@ def test_csv_as_people_save_it(read, content):
     assert read("a.csv", content) == (AB, "")
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-le"])
 def test_another_encoding_needs_the_option_and_says_so(read, encoding):
     content = "a,b\n1,é\n2,y\n".encode(encoding)
     assert "encoding" in read("a.csv", content)[1]

@@ -8,6 +8,7 @@ import typer
 from dirscand.cli.options import (
     Cached,
     ConsumerName,
+    FileColumns,
     Null,
     OptionalSource,
     Refresh,
@@ -38,6 +39,10 @@ def ingest(
     key: Annotated[list[str] | None, typer.Option(metavar="FIELDS", help="Upsert by these fields.")] = None,
     on_rewrite: Annotated[
         Literal["append", "replace"] | None, typer.Option(help="Whether a rewritten file's old rows stay.")
+    ] = None,
+    file_columns: FileColumns = None,
+    partition_by: Annotated[
+        list[str] | None, typer.Option(metavar="FIELDS", help="Give a folder Hive-style subfolders.")
     ] = None,
     program: Annotated[
         str | None,
@@ -75,6 +80,8 @@ def ingest(
         "key": key and ",".join(key),
         "on_rewrite": on_rewrite,
         "max_lag": max_lag,
+        "file_columns": file_columns,
+        "partition_by": partition_by and ",".join(partition_by),
     }
     flags_for_files = {"exec": program, "jobs": jobs, "timeout": timeout, "files": files}
     chosen = setup.configuration.consumer(source, consumer, setup.flags, flags | flags_for_files)

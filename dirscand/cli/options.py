@@ -25,6 +25,10 @@ Sources = Annotated[
 ConsumerName = Annotated[str | None, typer.Option("--consumer", metavar="NAME", help="Whose mark to use.")]
 Cached = Annotated[bool, typer.Option("--cached", help="Use the index as it stands.")]
 Refresh = Annotated[bool, typer.Option("--refresh", help="Poll first, where the daemon polls.")]
+FileColumns = Annotated[
+    str | None,
+    typer.Option(metavar="LIST", help="Add any of _file, _record, _stream, _file_time, _loaded_at."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Null = Annotated[bool, typer.Option("--null", "-0", help="End each path with NUL.")]
 
@@ -53,7 +57,8 @@ SOURCE_FLAGS: tuple[_Flag, ...] = (
     ("layout", list[str], "TEMPLATE", "Date by directory, as in '*/%Y/%m/%d'."),
     ("timezone", str, "ZONE", "For names and times that have none."),
     ("handler", str, "TYPE|JSON", "The reader for all files."),
-    ("handlers", str, "JSON", "A list of readers, chosen by extension."),
+    ("handlers", str, "JSON", "A list of readers, chosen by extension or pattern."),
+    ("path_fields", str, "REGEX", "Named groups in the path become fields; or 'hive'."),
     ("rotated_to", list[str], "DIR", "A folder outside the root that logs are rotated into."),
     ("immutable", bool, None, "Files never change once they are there."),
     ("lookback", str, "DURATION", "Routine passes skip older dated directories."),

@@ -160,7 +160,7 @@ class Configuration:
         """The consumer `name`, configured or not; with no name, the one that `flags` describe."""
         from dirscand.config.consumer import CONSUMER_CHECKS, build_consumer
 
-        flags = {key: value for key, value in flags.items() if value not in (None, False, [])}
+        flags = {key: value for key, value in flags.items() if value is not False and value not in (None, [])}
         checker = replace(self._checker, problems=[])
         where = f"consumers.{name}" if name in self.consumer_tables else ""
         options = checker.table(self.consumer_tables.get(name or "", {}), where, CONSUMER_CHECKS)

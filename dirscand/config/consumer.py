@@ -1,5 +1,6 @@
 """A consumer: where a source's files go, under a ledger of its own."""
 
+import hashlib
 import os
 import re
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from dirscand.text import storable
 
 _SERVERS = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
 _FOLDERS = ("jsonl", "parquet")
+FILE_COLUMNS = ("_file", "_record", "_stream", "_file_time", "_loaded_at")
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +62,23 @@ class Consumer:
     roll_age: float = 60.0
     in_daemon: bool = True
     max_lag: float | None = None
+    file_columns: tuple[str, ...] | None = None  # None: as the destination has them by default
+    partition_by: tuple[str, ...] = ()
+
+    @property
+    def folder_id(self) -> str:
+        """Part of the name of each file that it writes into a folder."""
+        return hashlib.sha256(self.name.encode()).hexdigest()[:8]
+
+    @property
+    def work_folder(self) -> str | None:
+        """Where a Parquet folder's files are until they are whole."""
+        above, name = os.path.split(self.to.target)
+        return (
+            os.path.join(above, f".{name[:100]}.dirscand-{self.folder_id}")
+            if self.to.kind == "parquet"
+            else None
+        )
 
     @property
     def table(self) -> str:
@@ -110,6 +129,13 @@ def _command(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
     return (program_path(words[0], checker), *words[1:])
 
 
+def _file_columns(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
+    names = checks.many(checks.choice(*FILE_COLUMNS), commas=True)(
+        () if value in ("", "none") else value, where, checker
+    )
+    return tuple(name for name in FILE_COLUMNS if name in names)
+
+
 CONSUMER_CHECKS: dict[str, Check] = {
     "source": checks.filled_text,
     "to": _destination,
@@ -124,7 +150,19 @@ CONSUMER_CHECKS: dict[str, Check] = {
     "roll_age": checks.duration,
     "in_daemon": checks.boolean,
     "max_lag": checks.interval,
+    "file_columns": _file_columns,
+    "partition_by": checks.many(checks.filled_text, commas=True),
 }
+
+
+def checked_file_columns(value: Any) -> tuple[str, ...] | None:
+    """For `read` and Python, which have no consumer's options."""
+    checker = Checker()
+    found: tuple[str, ...] | None = checker.table({"file_columns": value}, "", CONSUMER_CHECKS).get(
+        "file_columns"
+    )
+    checker.raise_problems()
+    return found
 
 
 def build_consumer(
@@ -139,5 +177,9 @@ def build_consumer(
         for key in ("table", "key", "on_rewrite"):
             if options.get(key) not in (None, (), "append"):
                 checker.problems.append(f"{prefix}{key}: needs a database as the destination")
+    if consumer.partition_by and consumer.to.kind not in _FOLDERS:
+        checker.problems.append(f"{prefix}partition_by: needs a folder as the destination")
+    if consumer.file_columns and consumer.hands_over_files:
+        checker.problems.append(f"{prefix}file_columns: a program gets whole files, and no records")
     checker.raise_problems()
     return consumer

@@ -2,17 +2,29 @@
 
 import codecs
 import os
+import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from dirscand.config import checks
 from dirscand.config.checks import Check, Checker
+from dirscand.dating.patterns import compiled
 
-BUILT_IN = ("jsonfile", "csvfile", "textfile", "webserverlog")
+BINARY = ("parquetfile", "excelfile", "zipfile")
+BUILT_IN = ("jsonfile", "csvfile", "textfile", "webserverlog", "syslog", "logfmt", "cri", *BINARY)
 PLUGIN_GROUP = "dirscand.readers"
-COLUMN_TYPES = ("auto", "string", "integer", "number", "boolean")
+COLUMN_TYPES = ("auto", "string", "integer", "number", "boolean", "date", "timestamp")
+_MAX_DIGITS = 38
+# Options that only some readers have. XDMoD's own are taken from any, as it does.
+_ONLY_FOR = {
+    "records": ("jsonfile",),
+    **dict.fromkeys(("comment", "skip_footer"), ("csvfile", "excelfile")),
+    **dict.fromkeys(("regex", "record_start"), ("textfile",)),
+    "sheet": ("excelfile",),
+}
 
 
 @dataclass(frozen=True)
@@ -37,9 +49,20 @@ class Handler:
     types: tuple[tuple[str | None, str], ...] = ()  # None stands for every column
     quote: str = '"'
     last_field_takes_rest: bool = False
-    skip_lines: int = 0
+    skip_lines: int | None = None  # None: the header is found
     log_format: str | None = None
     geoip_file: str | None = None
+    pattern: str | None = None
+    null_values: tuple[str, ...] = ()
+    decimal: str = ""  # the decimal mark
+    records: str | None = None
+    flatten: bool = False
+    comment: str | None = None
+    skip_footer: int | None = None  # None: totals and footers are found
+    regex: str | None = None
+    record_start: str | None = None
+    sheet: str | int | None = None
+    members: tuple["Handler", ...] = ()  # for a zip archive: the handlers to choose from
     plugin_options: str = "{}"  # JSON, so that a handler stays hashable
 
 
@@ -77,8 +100,53 @@ def _schema_path(value: Any, where: str, checker: Checker) -> str:
 def _types(value: Any, where: str, checker: Checker) -> tuple[tuple[str | None, str], ...]:
     if not isinstance(value, Mapping):
         return ((None, checks.choice("auto")(value, where, checker)),)
-    kind = checks.choice(*COLUMN_TYPES)
-    return tuple((column, kind(name, where, checker)) for column, name in value.items())
+    return tuple((column, _type(name, where, checker)) for column, name in value.items())
+
+
+def _type(value: Any, where: str, checker: Checker) -> str:
+    name, colon, written_as = checks.text(value, where, checker).partition(":")
+    name = name.replace(" ", "").lower()
+    if size := re.fullmatch(r"decimal\((\d{1,3})(?:,(\d{1,3}))?\)", name):
+        precision, scale = int(size[1]), int(size[2] or 0)
+        if colon or not scale <= precision or not 0 < precision <= _MAX_DIGITS:
+            raise ValueError(
+                f"in decimal(P,S), P is from 1 to {_MAX_DIGITS} digits, of which S follow the point"
+            )
+        return f"decimal({precision},{scale})"
+    if name not in COLUMN_TYPES:
+        raise ValueError(f"{name!r} is not one of {', '.join(COLUMN_TYPES)}, decimal(P,S)")
+    if colon and name not in ("date", "timestamp"):
+        raise ValueError(f"only date and timestamp take a format, and {name} does not")
+    if colon and written_as != "%s":
+        moment = datetime(2001, 2, 3, tzinfo=UTC)
+        try:
+            is_whole = datetime.strptime(moment.strftime(written_as), written_as).year == moment.year
+        except (ValueError, re.error):
+            is_whole = False
+        if not is_whole:
+            raise ValueError(f"{written_as!r} is no strptime format with a year, such as %d.%m.%Y")
+    return name + colon + written_as
+
+
+def _field_separator(value: Any, where: str, checker: Checker) -> str:
+    if set(found := _separator(value, where, checker)) & set("\r\n\0") or len(found) > 20:
+        raise ValueError("must be up to 20 characters, with no line end")
+    return found
+
+
+def _regex_with_names(text: str) -> None:
+    if not compiled(text).group_names:
+        raise ValueError("needs named groups, such as (?P<level>\\w+)")
+
+
+def _log_format(value: Any, where: str, checker: Checker) -> str:
+    """nginx spells its own variables ${name} too, in lower case."""
+    own = {name: f"${{{name}}}" for name in re.findall(r"\$\{([a-z_]\w*)\}", str(value))}
+    return checks.filled_text(value, where, replace(checker, variables=own | dict(checker.variables)))
+
+
+def _sheet(value: Any, where: str, checker: Checker) -> Any:
+    return (checks.integer(1) if type(value) is int else checks.filled_text)(value, where, checker)
 
 
 def command_words(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
@@ -115,7 +183,7 @@ HANDLER_CHECKS: dict[str, Check] = {
     "name": checks.text,
     "extension": checks.many(_extension),
     "record_separator": _separator,
-    "field_separator": _character,
+    "field_separator": _field_separator,
     "header_record": checks.boolean,
     "field_names": checks.many(checks.text),
     "record_schema_path": _schema_path,
@@ -126,8 +194,18 @@ HANDLER_CHECKS: dict[str, Check] = {
     "quote": _quote,
     "last_field_takes_rest": checks.boolean,
     "skip_lines": checks.integer(0, 1000),
-    "log_format": checks.filled_text,
+    "log_format": _log_format,
     "geoip_file": checks.path,
+    "pattern": checks.text_accepted_by(compiled),
+    "null_values": checks.many(checks.text),
+    "decimal": checks.choice(".", ","),
+    "records": checks.filled_text,
+    "flatten": checks.boolean,
+    "comment": checks.filled_text,
+    "skip_footer": checks.integer(0, 1000),
+    "regex": checks.text_accepted_by(_regex_with_names),
+    "record_start": checks.text_accepted_by(compiled),
+    "sheet": _sheet,
 }
 
 
@@ -140,8 +218,11 @@ def check_handler(value: Any, where: str, checker: Checker) -> Handler:
         raise ValueError(f"needs a type: one of {', '.join(BUILT_IN)}")
     if kind.lower() in BUILT_IN:
         handler = Handler(**checker.table({**raw, "type": kind.lower()}, where, HANDLER_CHECKS))
-        if handler.type == "csvfile" and not handler.header_record and not handler.field_names:
+        if handler.type in ("csvfile", "excelfile") and not handler.header_record and not handler.field_names:
             raise ValueError("header_record = false needs field_names")
+        for key, types in _ONLY_FOR.items():
+            if raw.get(key) is not None and handler.type not in types:
+                checker.problems.append(f"{where}.{key}: only {' and '.join(types)} can use it")
         return handler
     import json
     from importlib.metadata import entry_points

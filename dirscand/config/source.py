@@ -70,6 +70,7 @@ class Source:
     last_modified_start: str | None = None
     last_modified_end: str | None = None
     handlers: tuple[Handler, ...] = ()
+    path_fields: str | None = None
     immutable: bool = False
     lookback: float | None = None
     max_ops_per_second: int | None = None
@@ -121,6 +122,11 @@ def _root(value: Any, where: str, checker: Checker) -> str:
 def _name_pattern(text: str) -> None:
     if compiled(text).body.startswith("/"):  # read as a bare pattern, it could match no name
         raise ValueError(f"{text!r} lacks its closing /, or has a flag other than {FLAGS}")
+
+
+def _path_fields(text: str) -> None:
+    if text != "hive" and not compiled(text).group_names:
+        raise ValueError("needs named groups, such as (?P<host>[^/]+); or is the word hive")
 
 
 def _date_regex(text: str) -> None:
@@ -186,6 +192,7 @@ SOURCE_CHECKS: dict[str, Check] = {
     "last_modified_format": checks.text_accepted_by(_date_format),
     "layout": checks.many(checks.text_accepted_by(Layout)),
     "rotated_to": checks.many(checks.path),
+    "path_fields": checks.text_accepted_by(_path_fields),
     "immutable": checks.boolean,
     "lookback": checks.interval,
     "max_ops_per_second": checks.integer(1),

@@ -21,7 +21,7 @@ _TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp
 # rsync's temporaries, NFS's deleted-but-open files, the swap and lock files of editors, and our own staging
 _TRANSIT_HIDDEN = re.compile(rb"\.(?:.+\.[A-Za-z0-9]{6}|nfs.*|.+\.sw[a-px]|#.*|~lock\..*|dirscand-.*)", re.S)
 _TRANSIT_SIGNS = (b"\0.", *(suffix + b"\0" for suffix in _TRANSIT_SUFFIXES))
-_TRANSIT_DIRECTORY = b".~tmp~"  # rsync --delay-updates
+_TRANSIT_DIRECTORIES = (b"/.~tmp~", b"/_temporary")  # of rsync --delay-updates, and of Spark and Hadoop
 _NO_DATE = Window(UNDATED, UNDATED)
 
 # For each way in which a match was no date: how often, and an example.
@@ -80,7 +80,7 @@ class Rules:
             match = self._directory_pattern.search(below)
             if not match or match.start():
                 return "is excluded by directory_pattern"
-        return self._against_excluded(path + b"/", below.endswith(b"/" + _TRANSIT_DIRECTORY))
+        return self._against_excluded(path + b"/", below.endswith(_TRANSIT_DIRECTORIES))
 
     def takes_files_in(self, path: bytes) -> bool:
         return (

@@ -49,24 +49,30 @@ def _with_octal_escapes(body: str) -> str:
     return _QUOTED_OR_ESCAPE.sub(octal, body)
 
 
+def with_inline_flags(text: str) -> str:
+    """For "/abc/i": "(?i)abc"."""
+    body, flags = _body_and_flags(text)
+    body, inline = _with_octal_escapes(body), "".join(flag for flag in flags if flag in "imsxUJn")
+    return (f"(?{inline})" if inline else "") + (rf"\A(?:{body})" if "A" in flags else body)
+
+
 class Pattern:
     def __init__(self, text: str) -> None:
         import pcre2
 
         self.body, flags = _body_and_flags(text)
-        body = _with_octal_escapes(self.body)
-        inline = "".join(flag for flag in flags if flag in "imsxUJn")
-        prefix = "(*UTF)(*UCP)" * ("u" in flags) + (f"(?{inline})" if inline else "")
         self._error = pcre2.LibraryError
         try:
             self._compiled = pcre2.compile(
-                os.fsencode(prefix + (rf"\A(?:{body})" if "A" in flags else body)), pcre2.ASCII
+                os.fsencode("(*UTF)(*UCP)" * ("u" in flags) + with_inline_flags(text)), pcre2.ASCII
             )
         except (pcre2.PatternError, pcre2.LibraryError) as error:
             raise ValueError(f"{text!r} is not a valid regular expression: {error}") from None
         self._text = text
         self._unicode = "u" in flags
         self.groups: int = self._compiled.groups
+        names = self._compiled.groupindex
+        self.group_names = {os.fsdecode(name): names[name] for name in sorted(names, key=names.get)}
 
     def search(self, subject: bytes, start: int = 0) -> Any:
         """A match or None."""

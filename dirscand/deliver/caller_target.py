@@ -10,7 +10,7 @@ from dirscand.deliver.target import Target
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import EntryState, Update
-from dirscand.readers.batch import Batch
+from dirscand.records.batch import Batch
 
 
 class CallerTarget(Target):
@@ -26,6 +26,7 @@ class CallerTarget(Target):
         """Going on from the yield says that all of the parcel was handed out."""
         self._updates, self.batches, self.handed = parcel.updates, parcel.payload or [], 0
         stats.add(parcel.updates)
+        stats.rescued.update(parcel.rescued)
         yield
         self.handed = sum(update.records for update in parcel.updates)
         self.set_aside()
@@ -41,17 +42,19 @@ class CallerTarget(Target):
 
     def record_progress(self) -> None:
         """Put into the ledger as much of the latest parcel as was handed out."""
-        left, batches, done = self.handed, iter(self.batches), []
-        for update in self._updates:
-            batch = next(batches) if update.records else None
-            if batch and left < update.records:
-                unseen = replace(update.entry, state=EntryState.PARTIAL, redo_from=batch.numbers[left])
+        left, done = self.handed, []
+        for step, update in enumerate(self._updates):
+            if left < update.records:
+                spans = (span for batch in self.batches for span in batch.spans if span.step == step)
+                numbers = [number for span in spans for number in span.numbers]
+                unseen = replace(update.entry, state=EntryState.PARTIAL, redo_from=numbers[left])
                 done += [replace(update, entry=unseen)] * (left > 0)
                 break
             left -= update.records
             done.append(update)
         if done:
             self.ledger.begin()
+            self.save_decisions()
             self.ledger.apply(done, Head(self.ledger.meta.batch + 1))
 
     def commit(self) -> None:

@@ -65,6 +65,7 @@ class Follower:
 
     def _drained(self) -> Generator[None, None, None]:
         for parcel in self._kept.drain(self._run.read_options(self._target, follows=True)):
+            self._target.decisions.adopt(parcel.reliance)
             yield from self._target.add(parcel, self.stats)
         yield from self._target.flush(self.stats)
 

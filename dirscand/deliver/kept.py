@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from dirscand.dating.window import DAY
-from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook
-from dirscand.deliver.reading import in_parcels
-from dirscand.deliver.resuming import FileRead, Step
+from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook, Step
+from dirscand.deliver.parcels import in_parcels
+from dirscand.deliver.resuming import FileRead
 from dirscand.identity.names import live_names
 from dirscand.identity.terms import Terms
 from dirscand.ledger import keys
@@ -18,7 +18,6 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import Entry, EntryState, Reason, Update
 from dirscand.ledger.worklist import Owed
 from dirscand.readers.reader import reader_for
-from dirscand.sinks.base import as_json_lines
 from dirscand.storage.base import FileStat, OpenFile, split_path
 from dirscand.storage.stamps import Stamp, same_inode
 
@@ -124,16 +123,16 @@ class KeptFiles:
         if not handler or (entry.state is not EntryState.DEPARTED and self._is_at(entry.path, file)):
             return
         owed = Owed(entry.time, entry.path, file.stat.stamp, known=True, in_index=entry.indexed)
-        reader = reader_for(handler, options.encode is as_json_lines)
+        reader = reader_for(handler, options.parsing)
         moved = replace(entry, state=EntryState.DEPARTED)
         for step in FileRead(ReadJob(owed, moved), file, reader, options).steps():
             if not isinstance(step, SecondLook):
                 # Only the position moves. Where the file went is for its group to decide.
-                update, batch = step
+                update, chunk = step
                 place = {
                     "state": entry.state,
                     "since": entry.since,
                     "note": entry.note,
                     "target": entry.target,
                 }
-                yield replace(update, entry=replace(update.entry, **place)), batch
+                yield replace(update, entry=replace(update.entry, **place)), chunk

@@ -1,15 +1,21 @@
 """What passes between the delivery loop and its workers. None of it is stored."""
 
+from collections import Counter
 from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
 import msgspec
 
+from dirscand.config.source import Source
 from dirscand.identity.terms import Terms
 from dirscand.ledger.model import Entry, Update
 from dirscand.ledger.worklist import Owed
-from dirscand.readers.batch import Batch
+from dirscand.readers.chunk import Chunk
+from dirscand.readers.formats import Parsing
+from dirscand.readers.shaping import Shape
+from dirscand.records.decisions import NO_RELIANCE, Decisions, Reliance
+from dirscand.sinks.base import Packing
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Update]).decode
@@ -26,9 +32,21 @@ class OnRewrite(Enum):
 
 class ReadOptions(NamedTuple):
     terms: Terms
-    encode: Callable[[list[Batch]], Any]
+    packing: Packing
+    shape: Shape
+    decisions: Decisions  # the writer's; a task reads with a copy
     tracked: bool = False  # False: there is no ledger, so files are read whole, as they are
     on_rewrite: OnRewrite = OnRewrite.KEEP
+
+    @property
+    def parsing(self) -> Parsing:
+        shape = self.shape
+        return Parsing(self.packing.takes_json and not shape.needs_columns, shape.needs_columns, shape.native)
+
+
+def shape_for(source: Source, packing: Packing) -> Shape:
+    own = packing.as_columns, packing.keeps_types, source.path_fields, packing.file_columns
+    return Shape(*own, source.selection.timezone)
 
 
 class ReadJob(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -37,6 +55,8 @@ class ReadJob(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, 
     owed: Owed
     entry: Entry | None = None
     retry: frozenset[int] = frozenset()  # the numbers of rejected records to read again
+    until: int = 0  # if the file is split: where this range of it ends; 0 for the last
+    is_guess: bool = False  # `entry` is where the range before is expected to end
 
 
 class ReadJobs(list[ReadJob]):
@@ -57,10 +77,13 @@ class SecondLook(NamedTuple):
     after: float = 0.0  # seconds
 
 
-class Parcel:
-    """Some of a task's results. Each update that has records stands for one batch in `payload`, in order."""
+Step = tuple[Update, Chunk | None]
 
-    __slots__ = ("payload", "second_looks", "size", "updates")
+
+class Parcel:
+    """Some of a task's results. The records in `payload` are in the order of the updates that count them."""
+
+    __slots__ = ("payload", "reliance", "rescued", "second_looks", "size", "updates")
 
     def __init__(
         self, payload: Any, updates: list[Update], second_looks: list[SecondLook], size: int = 0
@@ -69,10 +92,28 @@ class Parcel:
         self.updates = updates
         self.second_looks = second_looks
         self.size = size  # of the input
+        self.reliance = NO_RELIANCE
+        self.rescued: Counter[str] = Counter()  # values, by field
 
     def __reduce__(self) -> tuple[Callable[..., "Parcel"], tuple[object, ...]]:
-        return _unpack, (self.payload, _encode(self.updates), self.second_looks, self.size)
+        return _unpack, (
+            self.payload,
+            _encode(self.updates),
+            self.second_looks,
+            self.size,
+            self.reliance,
+            self.rescued,
+        )
 
 
-def _unpack(payload: Any, updates: bytes, second_looks: list[SecondLook], size: int) -> Parcel:
-    return Parcel(payload, _decode(updates), second_looks, size)
+def _unpack(
+    payload: Any,
+    updates: bytes,
+    second_looks: list[SecondLook],
+    size: int,
+    reliance: Reliance,
+    rescued: Counter[str],
+) -> Parcel:
+    parcel = Parcel(payload, _decode(updates), second_looks, size)
+    parcel.reliance, parcel.rescued = reliance, rescued
+    return parcel

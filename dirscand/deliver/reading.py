@@ -1,30 +1,28 @@
 """Read files that are new, or that go on from their entries. This runs on workers."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
 from msgspec.structs import replace
 
 from dirscand.crawl.reconcile import RACY_SECONDS
-from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook
-from dirscand.deliver.resuming import FileRead, Step, failed, second_look, shaped
+from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook, Step
+from dirscand.deliver.parcels import in_parcels
+from dirscand.deliver.resuming import FileRead, failed, second_look
 from dirscand.identity.names import COMPRESSED_SUFFIXES
 from dirscand.ledger.model import Entry, EntryState, Update, stream_ids
 from dirscand.ledger.worklist import Owed
-from dirscand.readers.batch import Batch
+from dirscand.readers.choosing import is_marker
 from dirscand.readers.position import SAMPLE
 from dirscand.readers.reader import Reader, reader_for
 from dirscand.readers.records import Unreadable
-from dirscand.sinks.base import as_json_lines
 from dirscand.storage.base import OpenFile
 from dirscand.storage.stamps import NANO, ctime_of, is_unknown, same_inode, size_of
 
-PARCEL_BYTES = 2**20  # of input; parsed, it takes several times that
 
-
-def read_files(jobs: Iterable[ReadJob], options: ReadOptions) -> Iterator[Parcel]:
-    with closing(_Reading(options)) as reading:
+def read_files(jobs: Iterable[ReadJob], options: ReadOptions) -> Generator[Parcel, None, None]:
+    with closing(Reading(options)) as reading:
         yield from in_parcels((step for job in jobs for step in reading.steps(job)), options)
 
 
@@ -38,28 +36,7 @@ def read_files_up_to(jobs: list[ReadJob], options: ReadOptions, limit: int) -> l
     return done
 
 
-def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iterator[Parcel]:
-    batches: list[Batch] = []
-    parcel = Parcel(None, [], [])
-    for step in steps:
-        if isinstance(step, SecondLook):
-            parcel.second_looks.append(step)
-            continue
-        update, batch = step
-        parcel.updates.append(update)
-        parcel.size += update.size
-        if batch:
-            batches.append(batch)
-        if parcel.size >= PARCEL_BYTES:
-            parcel.payload = options.encode(batches)
-            yield parcel
-            batches, parcel = [], Parcel(None, [], [])
-    if parcel.updates or parcel.second_looks:
-        parcel.payload = options.encode(batches)
-        yield parcel
-
-
-class _Reading:
+class Reading:
     def __init__(self, options: ReadOptions) -> None:
         self._options, self._terms = options, options.terms
         self._opener = options.terms.storage.opener()
@@ -68,8 +45,11 @@ class _Reading:
         self._now = options.terms.clock.now()
         self._recent_from: dict[int, float] = {}  # by device
         self._readers: dict[bytes, Reader] = {}  # by extension
+        handlers = self._terms.handlers
         # Else a name's last extension does not settle its reader.
-        self._has_plain_extensions = all(e.count(".") == 1 for h in self._terms.handlers for e in h.extension)
+        self._goes_by_extension = not any(
+            h.pattern or any(e.count(".") > 1 for e in h.extension) for h in handlers
+        )
 
     def close(self) -> None:
         self._opener.close()
@@ -77,13 +57,14 @@ class _Reading:
     def steps(self, job: ReadJob) -> Iterable[Step | SecondLook]:
         owed, entry = job.owed, job.entry
         if not (reader := self._reader_for(owed.path, entry)):
-            return [failed(entry or self._blank(owed), owed, EntryState.UNHANDLED, None, self._now)]
+            state = EntryState.MARKER if is_marker(owed.path) else EntryState.UNHANDLED
+            return [failed(entry or self.blank(owed), owed, state, None, self._now)]
         try:
             file = self._opener.open(owed.path)
         except (FileNotFoundError, NotADirectoryError):
             return [second_look(owed, None)]
         except OSError as error:
-            return [failed(entry or self._blank(owed), owed, EntryState.UNREADABLE, error, self._now)]
+            return [failed(entry or self.blank(owed), owed, EntryState.UNREADABLE, error, self._now)]
         try:
             stamp = file.stat.stamp
             if self._options.tracked and stamp != owed.stamp and self._is_another_file(owed, file):
@@ -94,7 +75,7 @@ class _Reading:
                 return [step]
         except (OSError, Unreadable):
             pass  # it is met again, and noted, on the longer way
-        return self._in_steps(replace(job, entry=entry or self._blank(owed)), file, reader)
+        return self._in_steps(replace(job, entry=entry or self.blank(owed)), file, reader)
 
     def _in_steps(self, job: ReadJob, file: OpenFile, reader: Reader) -> Iterator[Step | SecondLook]:
         with closing(file):
@@ -109,7 +90,7 @@ class _Reading:
             not size_of(owed.stamp) or owed.path.endswith(COMPRESSED_SUFFIXES)
         )
 
-    def _blank(self, owed: Owed) -> Entry:
+    def blank(self, owed: Owed) -> Entry:
         stream = next(self._ids)
         return Entry(
             owed.path,
@@ -122,29 +103,28 @@ class _Reading:
 
     def _reader_for(self, path: bytes, entry: Entry | None) -> Reader | None:
         extension = path[path.rfind(b".") :]
-        if reader := self._readers.get(extension):
+        if (reader := self._readers.get(extension)) and not is_marker(path):
             return reader
         if not (handler := self._terms.handler_for(path, entry)):
             return None
-        reader = reader_for(handler, self._options.encode is as_json_lines)
+        reader = reader_for(handler, self._options.parsing)
         takes_all = len(self._terms.handlers) == 1 and not handler.extension
-        if takes_all or (self._has_plain_extensions and os.fsdecode(extension) in handler.extension):
+        if self._goes_by_extension and (takes_all or os.fsdecode(extension) in handler.extension):
             self._readers[extension] = reader
         return reader
 
     def _whole(self, owed: Owed, file: OpenFile, reader: Reader) -> Step | None:
         """A small new file in one step, which costs a third of what FileRead does."""
-        if not (batch := reader.read_whole(file.read(0, file.size))):
+        if not (chunk := reader.read_whole(file.read(0, file.size))):
             return None
         stat = file.stat
         if stat.device not in self._recent_from:
             self._recent_from[stat.device] = self._terms.storage_time(stat.device, self._now) - RACY_SECONDS
         is_recent = ctime_of(stat.stamp) > self._recent_from[stat.device] * NANO
         state, since = (EntryState.RECENT, self._now) if is_recent else (EntryState.DELIVERED, 0.0)
+        count = len(chunk.numbers)
         entry = Entry(
-            owed.path, stat.stamp, state, next(self._ids), owed.time, batch.position, stat.device,
-            stat.inode_generation, since, 0, True, self._founding and bool(batch.records), target=stat.target,
+            owed.path, stat.stamp, state, next(self._ids), owed.time, chunk.position, stat.device,
+            stat.inode_generation, since, 0, True, self._founding and count > 0, target=stat.target,
         )  # fmt: skip
-        end, rejects = len(batch.records), shaped(batch, reader, entry)
-        update = Update(entry, len(batch.records), file.size, 0, end, True, rejects)
-        return update, batch if batch.records else None
+        return Update(entry, count, file.size, 0, count, True), chunk if count else None

@@ -2,30 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import compress
 
 from msgspec.structs import replace
 
 from dirscand.dating.window import DAY
-from dirscand.deliver.messages import ReadJob, ReadOptions, SecondLook
+from dirscand.deliver.messages import ReadJob, ReadOptions, SecondLook, Step
 from dirscand.deliver.states import finished_state, has_grown
 from dirscand.errors import reason
 from dirscand.identity import compare
-from dirscand.ledger.model import FINISHED, Entry, EntryState, Erasure, Reason, Reject, Update
+from dirscand.ledger.model import FINISHED, Entry, EntryState, Erasure, Reason, Update
 from dirscand.ledger.worklist import Claim, Owed
-from dirscand.readers.batch import Batch, numbered
+from dirscand.readers.chunk import Chunk, numbered
 from dirscand.readers.content import BLOCK, Content, Truncated
 from dirscand.readers.file import RecordFile
 from dirscand.readers.lines import SettleState
 from dirscand.readers.position import SAMPLE, START
 from dirscand.readers.reader import Reader
-from dirscand.readers.records import Bad, Held, Unreadable
+from dirscand.readers.records import Held, Unreadable
 from dirscand.storage.base import OpenFile
 
 _HOLE_SECONDS = 600.0  # how long NUL bytes in the middle of a file get to be filled in
+_RECORD_SECONDS = 30.0  # how long a record of several lines waits for more, while its writer is there
 _BUFFER = 4096  # C's stdio, and most other writers, flush whole multiples of this
-
-Step = tuple[Update, Batch | None]
 
 
 class _NotItsContent(Exception):
@@ -45,22 +43,6 @@ def failed(entry: Entry, owed: Owed, state: EntryState, error: OSError | None, n
     return Update(replace(entry, stamp=stamp, state=state, note=error and reason(error), since=now)), None
 
 
-def shaped(batch: Batch, reader: Reader, entry: Entry) -> tuple[Reject, ...]:
-    """Make a reader's batch fit for a destination, and return what had to be taken out of it."""
-    items, batch.file, batch.stream = reader.shape(batch.records), entry.first_path, entry.stream
-    batch.records = items
-    if Bad not in map(type, items):
-        return ()
-    good = [type(item) is not Bad for item in items]
-    rejects = [
-        Reject(n, line, item.reason)
-        for n, line, item in zip(batch.numbers, batch.lines, items)
-        if type(item) is Bad
-    ]
-    batch.records, batch.numbers = list(compress(items, good)), list(compress(batch.numbers, good))
-    return tuple(rejects)
-
-
 class FileRead:
     def __init__(self, job: ReadJob, file: OpenFile, reader: Reader, options: ReadOptions) -> None:
         assert job.entry
@@ -77,11 +59,12 @@ class FileRead:
         last: Step | None = None
         after: SecondLook | None = None
         try:
-            for step in map(self._step, self._batches()):
+            for step in map(self._step, self._chunks()):
                 if last:
                     yield last
                 last = step
-            self._finish()
+            if not self._job.until:
+                self._finish()
         except (_NotItsContent, Truncated):
             yield from [last] if last else []
             yield second_look(
@@ -97,15 +80,15 @@ class FileRead:
                 self._stop(EntryState.FAILED if error.lasting else EntryState.UNREADABLE, str(error))
         except OSError as error:
             self._stop(EntryState.UNREADABLE, reason(error))
-        update, batch = last or (Update(self._entry), None)
+        update, chunk = last or (Update(self._entry), None)
         # An empty file counts too, the first time.
-        is_news = self._had_news or (
+        is_news = (self._had_news and not self._job.until) or (
             self._entry.state in FINISHED and self._before.state is EntryState.PARTIAL and not self._file.size
         )
         erasures = (*update.erasures, *self._erasures)
         if last or erasures or is_news or self._entry != self._before:
             entry = replace(self._entry, withdraws=())
-            yield replace(update, entry=entry, completes=is_news, erasures=erasures), batch
+            yield replace(update, entry=entry, completes=is_news, erasures=erasures), chunk
         yield from [after] if after else []
 
     def _hold(self, note: str, *, waits: bool) -> SecondLook | None:
@@ -126,6 +109,9 @@ class FileRead:
         if entry.stale_rows:  # the readers' options may number the records otherwise than before
             self._erasures.append(Erasure(entry.stream, position.count + bool(position.tail)))
         at_line_end = bool(position.lines) and not (position.tail or position.by_count)
+        at_line_end |= (
+            bool(position.tail) and self._is_plain and self._file.read(position.extent - 1, 1) == b"\n"
+        )
         entry = replace(entry, redo_from=None, stale_rows=0, ended_at_line_end=at_line_end)
         self._entry = finished_state(entry, self._ages)
 
@@ -137,9 +123,12 @@ class FileRead:
         settled = quiet >= self._options.terms.settle
         return SettleState(settled, max(quiet, held_for) >= _HOLE_SECONDS, self._sign_of_writer)
 
-    def _sign_of_writer(self) -> str | None:
-        """Why an unended last line may be half of one, however long the file has been quiet."""
+    def _sign_of_writer(self, has_line_end: bool) -> str | None:
+        """Why a last record may be half of one, although the file has been quiet for `settle`."""
         entry = self._before
+        if has_line_end:  # a logger writes a whole stack trace at once, and then keeps its file open
+            is_due = self._ages.quiet >= _RECORD_SECONDS or not self._is_plain
+            return "the file is open for writing" if not is_due and self._file.has_writer() else None
         if entry.copy_of:
             return "this is a copy that was cut off there"
         if self._ages.quiet >= DAY or not self._is_plain:
@@ -152,15 +141,17 @@ class FileRead:
             return "the file's size is that of a writer's full buffers"
         return "the file's earlier lines were all ended" if entry.ended_at_line_end else None
 
-    def _batches(self) -> Iterator[Batch]:
+    def _chunks(self) -> Iterator[Chunk]:
         before, stat, terms = self._before, self._file.stat, self._options.terms
         stamp, generation = stat.stamp, stat.inode_generation
         if before.state is EntryState.UNINDEXED and stamp == before.stamp and before.sampled_since is None:
             return
         first_read = SAMPLE if before.position.offset > BLOCK else BLOCK
-        content = Content(self._file.read, self._file.size, self._reader.handler.encoding, first_read)
+        content = Content(self._file.read, self._file.size, self._reader.handler, first_read)
         self._is_plain = content.plain
         with closing(RecordFile(self._reader, content, self._settle_state())) as file:
+            if self._job.until and not (content.plain and file.has_lines(before.position)):
+                return
             is_due = before.redo_from is not None or bool(self._job.retry)
             is_unchanged = not is_due and compare.has_nothing_new(file, self._file.stat, before)
             sampled_since = None
@@ -199,7 +190,7 @@ class FileRead:
             elif not is_unchanged:
                 yield from self._unread(file)
 
-    def _unread(self, file: RecordFile) -> Iterator[Batch]:
+    def _unread(self, file: RecordFile) -> Iterator[Chunk]:
         end, redo_from, retry = self._entry.position, self._entry.redo_from, self._job.retry
         delivered = end.count + bool(end.tail)
         # Where every record was rejected, the fix may well be one that numbers them differently.
@@ -209,48 +200,54 @@ class FileRead:
             if end.tail:  # it was released once
                 file.settle = SettleState() if file.ends_at(end) else file.settle
         elif redo_from is not None or retry:
-            for batch in file.read_again(end):
-                for number, record, line in zip(batch.numbers, batch.records, batch.lines):
+            for chunk in file.read_again(end):
+                for at, number in enumerate(chunk.numbers):
                     if number in retry and (redo_from is None or number < redo_from):
-                        yield numbered(number, [record], [line], end)
-                yield from self._redone(batch)
+                        yield numbered(
+                            number, chunk.records[at : at + 1], [chunk.lines[at]], end, chunk.reader
+                        )
+                yield from self._redone(chunk)
             self._entry = replace(self._entry, redo_from=None)
-        yield from file.read(self._entry.position)
+        yield from file.read(self._entry.position, self._job.until or None)
 
-    def _redone(self, batch: Batch) -> Iterator[Batch]:
-        """What is owed again of a batch that was read before. Each record takes its own old row's place."""
+    def _redone(self, chunk: Chunk) -> Iterator[Chunk]:
+        """What is owed again of a chunk that was read before. Each record takes its own old row's place."""
         redo_from = self._entry.redo_from
-        if redo_from is not None and batch.records and batch.numbers[-1] >= redo_from:
-            skip, end = max(0, redo_from - batch.numbers[0]), batch.numbers[-1] + 1
+        if redo_from is not None and chunk.records and chunk.numbers[-1] >= redo_from:
+            skip, end = max(0, redo_from - chunk.numbers[0]), chunk.numbers[-1] + 1
             self._entry = replace(self._entry, redo_from=end)
-            self._erasures.append(Erasure(self._entry.stream, batch.numbers[skip], end))
+            self._erasures.append(Erasure(self._entry.stream, chunk.numbers[skip], end))
             yield numbered(
-                batch.numbers[skip], batch.records[skip:], batch.lines[skip:], self._entry.position
+                chunk.numbers[skip],
+                chunk.records[skip:],
+                chunk.lines[skip:],
+                self._entry.position,
+                chunk.reader,
             )
 
-    def _from_a_copy(self, file: RecordFile) -> Iterator[Batch]:
+    def _from_a_copy(self, file: RecordFile) -> Iterator[Chunk]:
         """The stream's own file is gone, and its records are owed again.
 
         The rows beyond the copy's end stay.
         """
         try:
-            for batch in file.read(START) if self._entry.redo_from is not None else ():
-                yield from self._redone(batch)
+            for chunk in file.read(START) if self._entry.redo_from is not None else ():
+                yield from self._redone(chunk)
         except Held:
             return
 
-    def _step(self, batch: Batch) -> Step:
-        before, count = self._entry, len(batch.records)
-        first = batch.numbers[0] if count else 0
-        if batch.replaces:
+    def _step(self, chunk: Chunk) -> Step:
+        before, count = self._entry, len(chunk.records)
+        first = chunk.numbers[0] if count else 0
+        if chunk.replaces:
             self._erasures.append(Erasure(before.stream, first))
         elif count and first < before.stale_rows:
             self._erasures.append(Erasure(before.stream, first, first + count))
         founding = before.founding or (count > 0 and self._options.terms.history_until is None)
-        self._entry = replace(before, position=batch.position, founding=founding, withdraws=())
+        self._entry = replace(before, position=chunk.position, founding=founding, withdraws=())
         self._had_news |= bool(count)
-        size = abs(batch.position.extent - before.position.extent) or 256 * count
-        rejects = shaped(batch, self._reader, self._entry)
+        size = abs(chunk.position.extent - before.position.extent) or 256 * count
+        chunk.reader = chunk.reader or self._reader
         erasures, self._erasures = tuple(self._erasures), []
-        update = Update(self._entry, len(batch.records), size, first, first + count, False, rejects, erasures)
-        return update, batch if batch.records else None
+        update = Update(self._entry, count, size, first, first + count, False, (), erasures)
+        return update, chunk if chunk.records else None

@@ -24,6 +24,7 @@ from dirscand.ledger.health import HealthRecorder
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import UNFINISHED, EntryState
+from dirscand.readers.choosing import handlers_of
 from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
 from dirscand.text import byte_size, counted
@@ -44,8 +45,9 @@ def keep_output_out(consumer: Consumer, state: State) -> None:
     output, root = os.path.join(os.fsencode(path or "-"), b""), os.path.join(consumer.source.root, b"")
     if root.startswith(output):
         raise ConfigError("to: the destination must not be, or hold, the source's own directory")
-    if output.startswith(root):
-        state.add_to_list("outputs", output[:-1])
+    for own in (output[:-1], *map(os.fsencode, filter(None, [consumer.work_folder]))):
+        if own.startswith(root):
+            state.add_to_list("outputs", own)
 
 
 def _redirection() -> str | None:
@@ -130,7 +132,7 @@ class ConsumerRun:
             meta.source = os.fsencode(consumer.source.name)
 
     def obey_requests(self) -> None:
-        handlers = msgspec.json.encode([asdict(handler) for handler in self.consumer.source.handlers])
+        handlers = msgspec.json.encode([asdict(handler) for handler in handlers_of(self.consumer.source)])
         requests.obey_requests(self.ledger, hashlib.sha256(handlers).hexdigest())
 
     def scope(self, window: Window, *, replay: bool = False) -> Scope:
@@ -204,7 +206,6 @@ class ConsumerRun:
         from dirscand.identity.search import Search
         from dirscand.identity.widening import Limits, Widening
         from dirscand.pools import Pool
-        from dirscand.sinks.base import as_batches
 
         source, meta, storage = self.consumer.source, self.ledger.meta, self.fresh.storage
         widening = None
@@ -216,19 +217,19 @@ class ConsumerRun:
             widening = Widening(self.ledger, self.fresh.index, storage, scope.rules, self._search, limits)
         target.expect(backlog.files)
         with ExitStack() as stack:
-            # Python objects cost more to send between processes than to parse.
-            pool = Pool(source.workers, source.scheduler, may_fork=target.encode is not as_batches)
+            pool = Pool(source.workers, source.scheduler, may_fork=not target.packing.gives_objects)
             stack.enter_context(closing(pool))
             options = self.read_options(target, follows=kept is not None)
-            pipeline = Pipeline(options, pool, len(backlog.work), backlog.size or 0)
+            pipeline = Pipeline(
+                options, pool, len(backlog.work), max(0, (backlog.size or 0) - backlog.read_before)
+            )
             delivery = stack.enter_context(closing(Delivery(target, pipeline, widening, kept, stats)))
             yield from delivery.run(backlog.work)
 
     def read_options(self, target: Target, *, follows: bool) -> "ReadOptions":
-        from dirscand.deliver.messages import OnRewrite, ReadOptions
+        from dirscand.deliver.messages import OnRewrite, ReadOptions, shape_for
         from dirscand.identity.compare import FULL_COMPARISON, Thoroughness
         from dirscand.identity.terms import Terms
-        from dirscand.readers.reader import handlers_of
 
         source, chosen = self.consumer.source, self.consumer.on_rewrite
         terms = Terms(
@@ -247,7 +248,9 @@ class ConsumerRun:
             on_rewrite = OnRewrite.WITHDRAW
         else:  # a file that is dated by its name or directory stands for its period
             on_rewrite = OnRewrite.ASK if source.selection.dated_by_stat else OnRewrite.WITHDRAW_CORRECTED
-        return ReadOptions(terms, target.encode, True, on_rewrite)
+        return ReadOptions(
+            terms, target.packing, shape_for(source, target.packing), target.decisions, True, on_rewrite
+        )
 
     def work(
         self,

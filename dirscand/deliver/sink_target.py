@@ -9,12 +9,12 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from dirscand.clock import Clock
 from dirscand.config.consumer import Consumer
-from dirscand.deliver.messages import Parcel
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.errors import DirscandError
@@ -25,6 +25,9 @@ from dirscand.ledger.requests import owe_again
 from dirscand.sinks.base import Refusal
 from dirscand.sinks.destinations import open_sink
 from dirscand.text import counted
+
+if TYPE_CHECKING:
+    from dirscand.deliver.messages import Parcel
 
 log = logging.getLogger(__name__)
 _BATCH_BYTES = 8 * 2**20
@@ -37,7 +40,7 @@ class SinkTarget(Target):
         super().__init__(ledger)
         self._consumer, self._clock = consumer, clock
         self._sink = open_sink(consumer)
-        self.encode, self.can_withdraw = self._sink.encode, self._sink.can_withdraw
+        self.packing, self.can_withdraw = self._sink.packing, self._sink.can_withdraw
         self._payloads: list[object] = []
         self._updates: list[Update] = []
         self._size = 0
@@ -69,6 +72,9 @@ class SinkTarget(Target):
                 meta.pending = None
             if theirs is not None and (relation := ledger.lineage.relation_of(theirs)) is not Relation.SAME:
                 self._reconcile(theirs, relation, accept=replay or bool(meta.adopt))
+            if (kinds := self._sink.kinds()) is not None:
+                self.decisions.reset(kinds, only_kinds=bool(kinds))
+                self.save_decisions()
             meta.adopt = 0
         return theirs is not None
 
@@ -111,13 +117,14 @@ class SinkTarget(Target):
     def was_emptied(self) -> bool:
         return self._sink.was_emptied()
 
-    def add(self, parcel: Parcel, stats: RunStats) -> Iterator[None]:
+    def add(self, parcel: "Parcel", stats: RunStats) -> Iterator[None]:
         now = self._clock.monotonic()
         self._started = self._started if self._updates else now
         self._updates += parcel.updates
         if any(update.records for update in parcel.updates):
             self._payloads.append(parcel.payload)
         self._size += parcel.size
+        stats.rescued.update(parcel.rescued)
         if (
             now - self._started > _BATCH_SECONDS
             or self._size >= _BATCH_BYTES
@@ -137,8 +144,10 @@ class SinkTarget(Target):
         if payloads or (erasures and self._sink.can_withdraw):
             _note_refusals(updates, self._sink.write(payloads, erasures))
             head = Head(ledger.meta.batch + 1, self._token)
-            if self._counts_batches:
-                ledger.note(updates, self._token)
+            with ledger.writing():
+                self.save_decisions()
+                if self._counts_batches:
+                    ledger.note(updates, self._token)
             self._sink.commit(head)
             ledger.apply(updates, head)
         elif updates:

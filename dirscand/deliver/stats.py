@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -22,6 +23,8 @@ class RunStats:
     files: int = 0
     records: int = 0
     rejects: int = 0
+    set_aside: int = 0  # rows of totals and the like
+    rescued: Counter[str] = field(default_factory=Counter)  # values that did not fit, by field
     failed: int = 0
     held: int = 0
     unhandled: int = 0
@@ -29,6 +32,7 @@ class RunStats:
     gaps: int = 0
     rows_left: int = 0
     problems: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # on what was set aside
     _named: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -38,7 +42,7 @@ class RunStats:
     def start_over(self) -> None:
         """For a follower's next round: name problems again, and keep only the running totals."""
         self.failed = self.held = self.unhandled = 0
-        self.problems, self._named = [], {}
+        self.problems, self.remarks, self._named = [], [], {}
 
     def add(self, updates: Iterable[Update]) -> None:
         for update in updates:
@@ -49,12 +53,17 @@ class RunStats:
 
     def _add_trouble(self, update: Update) -> None:
         entry = update.entry
-        self.rejects += len(update.rejects)
+        faults = [reject for reject in update.rejects if reject.is_fault]
+        self.rejects += len(faults)
+        self.set_aside += len(update.rejects) - len(faults)
         self.rows_left += update.rows_left
-        for reject in update.rejects[:_NAMED]:
+        for reject in faults[:_NAMED]:
             self._say(
                 "reject", entry.path, f", {place_of(reject.line, reject.number)}: rejected: {reject.reason}"
             )
+        for reject in [reject for reject in update.rejects if not reject.is_fault][:_NAMED]:
+            words = f", {place_of(reject.line, reject.number)}: {reject.reason}"
+            self.remarks += self._say("set aside", entry.path, words, problem=False)
         if update.gap:
             self.gaps += 1
             self._say("gap", entry.path, f": {POSSIBLE_GAP}; if logs go outside the root, set rotated_to")
@@ -82,17 +91,25 @@ class RunStats:
     def add_vanished(self, path: bytes) -> None:
         self._say("vanished", path, ": it went away before it could be read", problem=False)
 
-    def _say(self, kind: str, path: bytes, words: str, *, problem: bool = True) -> None:
+    def _say(self, kind: str, path: bytes, words: str, *, problem: bool = True) -> list[str]:
         self._named[kind] = self._named.get(kind, 0) + 1
-        if self._named[kind] <= _NAMED:
-            log.warning(message := os.fsdecode(path) + words)
-            self.problems += [message] * problem
+        if self._named[kind] > _NAMED:
+            return []
+        log.warning(message := os.fsdecode(path) + words)
+        self.problems += [message] * problem
+        return [message]
 
     def summary(self, *, records: bool = True) -> str:
         text = counted(self.files, "file")
         how = "`ingest --replay --on-rewrite replace` removes them"
+        fields = ", ".join(name for name, _ in self.rescued.most_common(3)) + " and others" * (
+            len(self.rescued) > 3
+        )
         extras = {
             "rejected": self.rejects and counted(self.rejects, "record"),
+            "set aside": self.set_aside and counted(self.set_aside, "row"),
+            f"rescued, as they did not fit the type of {fields} (see _rescued)": self.rescued
+            and counted(self.rescued.total(), "value"),
             "failed": self.failed and counted(self.failed, "file"),
             "held": self.held and counted(self.held, "file"),
             "without a handler": self.unhandled and counted(self.unhandled, "file"),

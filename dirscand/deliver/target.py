@@ -1,31 +1,38 @@
 """What the delivery loop needs of whatever it delivers to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from dirscand.deliver.messages import Parcel
 from dirscand.deliver.stats import RunStats
 from dirscand.ledger.ledger import Ledger
-from dirscand.readers.batch import Batch
-from dirscand.sinks.base import as_batches
+from dirscand.records.decisions import Decisions
+from dirscand.sinks.base import Packing
+
+if TYPE_CHECKING:
+    from dirscand.deliver.messages import Parcel
 
 
 class Target(ABC):
     """It puts an update into the ledger when, and only when, the records in it count as delivered."""
 
-    encode: Callable[[list[Batch]], Any] = staticmethod(as_batches)
+    packing = Packing()
     whole_files = False  # it takes paths, not records
     can_withdraw = False  # rows that it has had
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
+        self.decisions = Decisions.unpacked(ledger.meta.columns)
+
+    def save_decisions(self) -> None:
+        """Before the records that were shaped by them count as delivered."""
+        self.ledger.meta.columns = self.decisions.packed()
 
     def expect(self, files: int) -> None:  # noqa: B027
         """Told before each backlog."""
 
     @abstractmethod
-    def add(self, parcel: Parcel, stats: RunStats) -> Iterator[None]:
+    def add(self, parcel: "Parcel", stats: RunStats) -> Iterator[None]:
         """Yields wherever the run may report progress, or stop."""
 
     @abstractmethod

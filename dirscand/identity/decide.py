@@ -15,13 +15,13 @@ from dirscand.identity.links import rotations_in_folder
 from dirscand.identity.model import Action, Decision, File, LiveFile, Loss, Match, Matches, Questions, Verdict
 from dirscand.identity.names import Kind, is_count, uncompressed
 from dirscand.identity.tracing import Tracing, is_backup_file
-from dirscand.ledger.model import UNFINISHED, WRITTEN_OFF, Entry, EntryState, Reason
+from dirscand.ledger.model import NOT_READ, UNFINISHED, WRITTEN_OFF, Entry, EntryState, Reason
 from dirscand.ledger.worklist import Claim
 from dirscand.storage.stamps import NANO, Stamp
 
 COPY_SECONDS = 600  # between copytruncate's copy and the last line that we read from the original, at most
 _NO_COINCIDENCE = 8192  # bytes; two hosts' logs do not agree for so long
-_NEVER_READ = (*WRITTEN_OFF, EntryState.IGNORED, EntryState.FAILED, EntryState.UNHANDLED)
+_NEVER_READ = (*WRITTEN_OFF, EntryState.IGNORED, *NOT_READ)
 
 
 def decide(streams: Sequence[Entry], files: Sequence[File], matches: Matches) -> Decision | Questions:

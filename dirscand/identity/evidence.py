@@ -124,7 +124,7 @@ class Evidence:
             if path not in self._starts and file.stat != before:  # a busy log has grown since its stat
                 self._note(path, file.stat)
             handler = self._terms.handler_for(path, self._present.get(path)) or _PLAIN_TEXT
-            content = Content(file.read, self.files[path].stamp.size, handler.encoding, SAMPLE)
+            content = Content(file.read, self.files[path].stamp.size, handler, SAMPLE)
             start = content.head[: HEADS[-2]]
             if self._starts.setdefault(path, start) != start:
                 raise Moved

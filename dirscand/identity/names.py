@@ -10,7 +10,7 @@ from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
-COMPRESSED_SUFFIXES = (b".gz", b".bz2", b".xz", b".zst", b".zstd")
+COMPRESSED_SUFFIXES = (b".gz", b".bz2", b".xz", b".zst", b".zstd", b".zip")
 # Names are matched by their shape, in which every digit is 0. A million files have few shapes.
 _SHAPE = bytes.maketrans(b"123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ", b"000000000abcdefghijklmnopqrstuvwxyz")
 _COMPRESSED_SHAPES = tuple(suffix.translate(_SHAPE) for suffix in COMPRESSED_SUFFIXES)

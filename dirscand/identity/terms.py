@@ -6,7 +6,7 @@ from dirscand.clock import Clock
 from dirscand.config.handlers import Handler
 from dirscand.identity.compare import Thoroughness
 from dirscand.ledger.model import Entry
-from dirscand.readers.reader import choose_handler
+from dirscand.readers.choosing import choose_handler, is_marker
 from dirscand.storage.base import FileStat, Storage
 from dirscand.storage.stamps import NANO, Stamp
 
@@ -51,7 +51,10 @@ class Terms(NamedTuple):
 
     def handler_for(self, path: bytes, entry: Entry | None) -> Handler | None:
         """A file whose own name says nothing keeps the reader of its first name."""
-        number = choose_handler(self.handlers, path)
-        if number is None and entry and entry.first_path != path:
-            number = choose_handler(self.handlers, entry.first_path)
-        return None if number is None else self.handlers[number]
+        handler = choose_handler(self.handlers, path)
+        if entry and entry.first_path != path and not is_marker(path):
+            # A pattern may name the folder that a file was moved out of.
+            first = choose_handler(self.handlers, entry.first_path)
+            is_better = first and (not handler or (first.pattern and not handler.members))
+            return first if is_better else handler
+        return handler

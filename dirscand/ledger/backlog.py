@@ -16,7 +16,7 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import UNFINISHED, WRITTEN_OFF, Entry, EntryState, stream_ids
 from dirscand.ledger.worklist import Claim, Owed, Worklist
 from dirscand.storage.base import as_directory, split_path
-from dirscand.storage.stamps import NANO, Stamp, ctimes, shows_no_change, sizes, split_stamps
+from dirscand.storage.stamps import NANO, Stamp, ctimes, shows_no_change, size_of, sizes, split_stamps
 
 _AT_ONCE = 20_000
 
@@ -47,6 +47,7 @@ class Backlog:
         self.files = 0  # selected ones that have something to deliver, as far as stamps can tell
         self.unheld = 0  # those of them that do not only wait for their writers
         self.size: int | None = 0  # their whole size; None if some were never statted
+        self.read_before = 0  # about how much of that size has been read
         self.oldest: int | None = None
         self.newest_ctime = 0
         self.changed_at: float | None = None  # when the longest-owed file, held ones aside, last changed
@@ -127,6 +128,7 @@ class Backlog:
                 continue
             if block.reached and start <= owed.time <= end:
                 changed.append(owed)
+                self.read_before += max(0, size_of(had.stamp)) if had and not everything else 0
             elif owed.time != UNDATED:  # it stays owed, so the mark must stay behind it
                 index, mark, compared = self.progress
                 compared = min(compared, block.sequence - 1) if owed.time >= start else compared
@@ -173,6 +175,7 @@ class Backlog:
             if owed and (owed.claim == Claim.VANISHED or not owed.in_index or start <= owed.time <= end):
                 owed = replace(owed, recheck=entry.state not in UNFINISHED)
                 if not self._writes_off(owed):
+                    self.read_before += entry.position.offset * (_counts(owed) and entry.redo_from is None)
                     yield self._counted(owed, held=entry.state is EntryState.HELD)
 
     def _in_removed_directories(self) -> Iterator[Owed]:

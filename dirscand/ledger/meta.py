@@ -34,6 +34,7 @@ class LedgerMeta:
     target = _Fact[str | None](None)
     kind = _Fact[str | None](None)  # "files", "records" or "stored"
     readers = _Fact[str | None](None)  # a digest of the handlers
+    columns = _Fact(b"")  # the packed Decisions
 
     index = _Fact[str | None](None)  # the id of the index that `mark` counts in
     mark = _Fact[int | None](None)  # up to this change sequence, nothing needs comparing again

@@ -11,6 +11,7 @@ from itertools import count
 from msgspec import Struct
 
 from dirscand.readers.position import START, Position
+from dirscand.readers.records import SET_ASIDE
 
 
 class EntryState(IntEnum):
@@ -27,10 +28,12 @@ class EntryState(IntEnum):
     LATE = 10  # arrived below that floor afterwards
     IGNORED = 11  # not selected, and no part of a selected log
     DEPARTED = 12  # the content is at its path no more. It is remembered for `retention`.
+    MARKER = 13  # such as _SUCCESS or a README, which holds no records
 
 
 UNFINISHED = (EntryState.PARTIAL, EntryState.HELD, EntryState.UNREADABLE)
 FINISHED = (EntryState.DELIVERED, EntryState.RECENT, EntryState.SAMPLED, EntryState.UNINDEXED)
+NOT_READ = (EntryState.FAILED, EntryState.UNHANDLED, EntryState.MARKER)  # until the readers change
 WRITTEN_OFF = (EntryState.SKIPPED, EntryState.LATE)
 
 
@@ -111,6 +114,11 @@ class Reject(Struct, frozen=True, array_like=True, gc=False):
     number: int
     line: int  # 0 if unknown
     reason: str
+
+    @property
+    def is_fault(self) -> bool:
+        """A row of totals is none."""
+        return not self.reason.startswith(SET_ASIDE)
 
 
 class Erasure(Struct, frozen=True, array_like=True, gc=False):

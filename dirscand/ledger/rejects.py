@@ -49,6 +49,7 @@ class Rejects:
         return bool(self._execute("select 1 from set_aside limit 1").fetchone())
 
     def count(self) -> int:
+        """Of those that are faults."""
         return int(self._execute("select total(records) from set_aside").fetchone()[0])
 
     def rows(self, path: bytes | None = None) -> Iterator[RejectRow]:
@@ -62,7 +63,7 @@ class Rejects:
                 stream,
                 ordered[0].number,
                 ordered[-1].number,
-                len(ordered),
+                sum(reject.is_fault for reject in ordered),
                 retry,
                 path,
                 _packed(ordered),

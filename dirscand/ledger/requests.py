@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from dirscand.dating.window import Window
 from dirscand.ledger import schema
 from dirscand.ledger.ledger import Ledger
-from dirscand.ledger.model import WRITTEN_OFF, Entry, EntryState, Reason
+from dirscand.ledger.model import NOT_READ, WRITTEN_OFF, Entry, EntryState, Reason
 from dirscand.state.folder import State
 from dirscand.text import storable
 
@@ -44,7 +44,7 @@ def obey_requests(ledger: Ledger, readers: str) -> None:
         reset(ledger)
     if meta.retry or meta.readers != readers:
         with ledger.writing():
-            failed = ledger.entries_in(EntryState.FAILED, EntryState.UNHANDLED)
+            failed = ledger.entries_in(*NOT_READ)
             ledger.store([_owed(entry) for entry in failed])
             if streams := ledger.rejects.wanted_again():
                 ledger.revise(lambda entry: _owed(entry) if entry.stream in streams else entry)
@@ -97,10 +97,12 @@ def reset(ledger: Ledger) -> None:
     def revised(entry: Entry) -> Entry | None:
         if entry.has_content or entry.copy_of:
             return _owed_whole(entry)
-        return None if entry.state in (*WRITTEN_OFF, EntryState.FAILED, EntryState.UNHANDLED) else entry
+        return None if entry.state in (*WRITTEN_OFF, *NOT_READ) else entry
 
     with ledger.writing():
         ledger.revise(revised)
         meta = ledger.meta
         meta.mark = meta.newest = meta.floor = meta.floor_applied = None
         meta.reset, meta.adopt = 0, 1
+        if meta.kind != "stored":
+            meta.columns = b""

@@ -5,13 +5,15 @@ import io
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
+from dirscand.config.handlers import BINARY, Handler
 from dirscand.readers.compression import compression_of, decompressed
 from dirscand.readers.records import Unreadable, wrong_encoding
 
 BLOCK = 2**20
 _GUARD = 4096
+ZIP_MAGIC = (b"PK\3\4", b"PK\5\6")
 
 
 class Truncated(Exception):
@@ -35,6 +37,42 @@ class BlockStream(io.RawIOBase):
         return size
 
 
+class _Seekable(io.RawIOBase):
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._at = read, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = max(0, offset + (0, self._at, self._size)[whence])
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(self._at, min(len(buffer), self._size - self._at)) if self._at < self._size else b""
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def encoding_of(start: bytes, stated: str) -> str:
+    """A BOM outranks the stated encoding."""
+    if start[:1] < b"\xef" or stated.startswith("utf-32"):  # whose BOM starts as UTF-16's does
+        return stated
+    import webencodings
+
+    found: str = webencodings.decode(start[:3], webencodings.Encoding(stated, codecs.lookup(stated)))[1].name
+    # "utf-16" takes the BOM off. A stated byte order that agrees leaves it on, as ledgers have counted it.
+    return (
+        stated
+        if found.replace("-", "") == stated.replace("-", "")
+        else found.removesuffix("le").removesuffix("be")
+    )
+
+
 def sliced(blocks: Iterable[bytes], start: int, end: int | None) -> Iterator[bytes]:
     if end is not None and end <= start:
         return
@@ -51,21 +89,26 @@ class Content:
     """Ends at `size`, so that a file which keeps growing is not read for ever."""
 
     def __init__(
-        self, read: Callable[[int, int], bytes], size: int, encoding: str, first_read: int = BLOCK
+        self, read: Callable[[int, int], bytes], size: int, handler: Handler, first_read: int = BLOCK
     ) -> None:
         """`read` takes an offset and a length. A small `first_read` is enough to know the file by."""
         self.size = size
         self._read = read
-        self._encoding = encoding
         self._start = read(0, min(size, first_read))
         if len(self._start) < min(size, first_read):
             self.size = len(self._start)
         self._compression = compression_of(self._start)
-        self.transcoded = encoding != "utf-8" and "\n".encode(encoding) != b"\n"
-        self.plain = not (self._compression or self.transcoded)
+        if handler.members and handler.type != "zipfile" and self._start.startswith(ZIP_MAGIC):
+            from dirscand.readers.archive import is_one_file
+
+            self._compression = "zip" if is_one_file(self.as_file()) else None  # such as app.log.1.zip
         self._end: int | None = None
-        self._verifies = False
+        self._verifies = self.transcoded = False
+        self.plain = not self._compression
         self._head = self._start if self.plain else None
+        self.encoding = "utf-8" if handler.type in BINARY else encoding_of(self.head, handler.encoding)
+        if self.encoding != "utf-8" and "\n".encode(self.encoding) != b"\n":
+            self.transcoded, self.plain, self._head = True, False, None
 
     @property
     def head(self) -> bytes:
@@ -82,8 +125,17 @@ class Content:
         if self.plain:
             return self._stored(start, self.size if end is None else min(end, self.size))
         stored, kind = partial(self._stored, 0, self.size), self._compression
-        blocks = decompressed(stored, kind, BLOCK, verified=self._verifies) if kind else stored()
+        if kind == "zip":
+            from dirscand.readers.archive import only_member
+
+            blocks = only_member(self.as_file(), verified=self._verifies)
+        else:
+            blocks = decompressed(stored, kind, BLOCK, verified=self._verifies) if kind else stored()
         return sliced(self.as_utf8(blocks) if self.transcoded else blocks, start, end)
+
+    def as_file(self) -> IO[bytes]:
+        """The bytes as they are stored, for libraries that seek."""
+        return io.BufferedReader(_Seekable(self._read, self.size))
 
     def verified(self) -> "Content":
         """The same content, to deliver. Comparing needs no such care, and often only the start."""
@@ -122,7 +174,7 @@ class Content:
 
     def as_utf8(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         try:
-            for text in codecs.iterdecode(blocks, self._encoding):
+            for text in codecs.iterdecode(blocks, self.encoding):
                 yield text.encode()
         except UnicodeError:
-            raise Unreadable(wrong_encoding(self._encoding), may_be_unfinished=True) from None
+            raise Unreadable(wrong_encoding(self.encoding), may_be_unfinished=True) from None

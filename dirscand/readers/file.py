@@ -3,7 +3,6 @@
 import io
 import os
 import re
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain
@@ -12,21 +11,28 @@ from typing import IO, Any
 import msgspec
 from msgspec.structs import replace
 
-from dirscand.readers.batch import Batch, numbered
+from dirscand.config.handlers import Handler
+from dirscand.readers.chunk import Chunk, numbered
 from dirscand.readers.compression import compression_of
-from dirscand.readers.content import BlockStream, Content
+from dirscand.readers.content import ZIP_MAGIC, BlockStream, Content
+from dirscand.readers.formats import AS_DICTS, LineFormat, Parsing
 from dirscand.readers.jsondocument import DocumentReader, is_document
 from dirscand.readers.lines import LineReader, SettleState
 from dirscand.readers.position import HEADS, SAMPLE, START, Fingerprint, Position, heads_of
 from dirscand.readers.reader import Reader
-from dirscand.readers.records import Bad, Parsed, Unreadable, wrong_encoding
+from dirscand.readers.records import MAX_RECORD, Bad, Parsed, Unreadable, wrong_encoding
 
-_canonical = msgspec.json.Encoder(enc_hook=lambda bad: None).encode_lines
+_encode_lines = msgspec.json.Encoder(enc_hook=lambda bad: None).encode_lines
 _SHORT_NULS = re.compile(rb"(?<!\0)\0{1,3}(?!\0)").findall
 _OPENING = re.compile(rb"\s*\[\s*\{").match
 _CLOSING_OF_ARRAY = re.compile(rb"\}\s*\]\s*\Z").search
-_PLUGIN_BATCH = 2000
+_PLUGIN_CHUNK = 2000
+_FILTERED = Handler("textfile")  # a filter's output is UTF-8
 _CLOSING = 16  # a document that gains records changes within this many bytes of its old end
+
+
+def _canonical(records: Any) -> bytes:
+    return _encode_lines(records) if type(records) is list else bytes(records.canonical())
 
 
 class RecordFile:
@@ -114,7 +120,12 @@ class RecordFile:
         return found
 
     def _is_plain_document(self) -> bool:
-        is_special = self._handler.filters or self._reader.plugin or self._handler.encoding != "utf-8"
+        is_special = (
+            self._handler.filters
+            or self._reader.plugin
+            or self._handler.records
+            or self.content.encoding != "utf-8"
+        )
         return not is_special and self.content.plain and self._is_document(self.content)
 
     def _elements(self) -> Position | None:
@@ -130,12 +141,12 @@ class RecordFile:
             lines += block.count(b"\n")
         return replace(fingerprint.position(lines=lines), heads=())
 
-    def _records_after(self, start: Position) -> Iterator[Batch]:
+    def _records_after(self, start: Position) -> Iterator[Chunk]:
         if not (start.count and self._resume_after):
             yield from self._counted(start.count, None)
             return
         blocks, count = chain([b"["], self.content.blocks(self._resume_after.offset)), start.count
-        for items, lines, _ in DocumentReader(
+        for items, lines, *_ in DocumentReader(
             self._handler, blocks, "utf-8", self._resume_after.lines + 1
         ).read():
             yield numbered(count, items, lines, START)
@@ -143,56 +154,70 @@ class RecordFile:
 
     def _first_records(self, wanted: int) -> tuple[Fingerprint, int]:
         fingerprint, count = Fingerprint(), 0
-        for batch in self._counted(0, wanted):
-            fingerprint.add(_canonical(batch.records))
-            count += len(batch.records)
+        for chunk in self._counted(0, wanted):
+            fingerprint.add(_canonical(chunk.records))
+            count += len(chunk.records)
         return fingerprint, count
 
-    def read(self, start: Position = START) -> Iterator[Batch]:
-        """`start` is START, or the position that `starts_with` has just recognised."""
+    def has_lines(self, start: Position) -> bool:
+        """Whether it resumes at a byte offset."""
+        return not (start.by_count if start.offset else self._resumes_by_count())
+
+    def read(self, start: Position = START, until: int | None = None) -> Iterator[Chunk]:
+        """`start` is START, or the position that `starts_with` has just recognised.
+
+        A file that `has_lines` can be read `until` an offset, as far as records are whole there.
+        """
         fingerprint, tail = self._recognised if start.extent and self._recognised else (Fingerprint(), b"")
-        if not (start.by_count if start.offset else self._resumes_by_count()):
-            verbatim = self._reader.verbatim
-            yield from self._lines(self.content, start, fingerprint, tail, None, self.settle, verbatim)
+        if self.has_lines(start):
+            # Records are compared with those of a tail, so both have to be dicts.
+            parsing, settle = AS_DICTS if tail else self._reader.parsing, None if until else self.settle
+            yield from self._lines(self.content, start, fingerprint, tail, until, settle, parsing)
             return
         bytes_read = Fingerprint.of(self.content.intact_blocks())
         heads = heads_of(bytes_read.first[: max(0, bytes_read.offset - _CLOSING)])
         source, count = replace(bytes_read.position(), heads=()), start.count
         position = start
-        for batch in self._records_after(start):
-            fingerprint.add(_canonical(batch.records))
-            count += len(batch.records)
+        for chunk in self._records_after(start):
+            fingerprint.add(_canonical(chunk.records))
+            count += len(chunk.records)
             position = Position(
                 fingerprint.offset, count, 0, fingerprint.checksum, b"", heads, by_count=True, source=source
             )
-            batch.position = position
-            yield batch
+            chunk.position = position
+            yield chunk
         if count:  # this also notes the new bytes of a file that has no new records
             yield numbered(
                 0, [], [], replace(position, heads=heads, source=source, elements=self._elements())
             )
 
-    def read_again(self, end: Position) -> Iterator[Batch]:
+    def read_again(self, end: Position) -> Iterator[Chunk]:
         """What was read up to `end`."""
         if end.by_count:
             return self._counted(0, end.count)
         return self._lines(self.content, START, Fingerprint(), b"", end.extent, SettleState())
 
     def _resumes_by_count(self) -> bool:
-        return bool(self._handler.filters or self._reader.plugin) or self._is_document(self.content)
+        is_special = self._handler.filters or self._reader.plugin or self._reader.is_binary
+        return bool(is_special) or self._is_archive(self.content) or self._is_document(self.content)
+
+    def _is_archive(self, content: Content) -> bool:
+        return self._handler.type == "zipfile" or bool(
+            self._handler.members and content.plain and content.head.startswith(ZIP_MAGIC)
+        )
 
     def _is_document(self, content: Content) -> bool:
         if self._handler.type != "jsonfile" or self._handler.record_separator not in (None, "\n", "\r\n"):
             return False
-        return is_document(content.head[:SAMPLE], content.plain and content.size <= SAMPLE)
+        return bool(self._handler.records) or is_document(
+            content.head[:SAMPLE], content.plain and content.size <= SAMPLE
+        )
 
     def _encoding_of(self, content: Content) -> str:
-        if content.head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and self._handler.encoding == "utf-8":
-            raise Unreadable(f"{wrong_encoding(self._handler.encoding)} to utf-16")
         is_parsed_here = content is not self.content or not (self._handler.filters or self._reader.plugin)
         if is_parsed_here and "\0" not in (self._handler.record_separator or ""):
             _require_text(content.head[:256], self._handler.encoding)
-        return "utf-8" if content.transcoded or content is not self.content else self._handler.encoding
+        return "utf-8" if content.transcoded else content.encoding
 
     def _lines(
         self,
@@ -201,44 +226,56 @@ class RecordFile:
         fingerprint: Fingerprint,
         tail: bytes,
         end: int | None,
-        settle: SettleState,
-        verbatim: bool = False,
-    ) -> Iterator[Batch]:
+        settle: SettleState | None,
+        parsing: Parsing = AS_DICTS,
+    ) -> Iterator[Chunk]:
         separator = (self._handler.record_separator or "\n").encode().replace(b"\r\n", b"\n")
         sample = fingerprint.first if start.lines else content.head[:-1]  # a resumed file keeps its choice
         if separator == b"\n" and b"\r" in sample and b"\n" not in (sample if start.lines else content.head):
             separator = b"\r"  # as old Mac spreadsheets end lines
-        reader = LineReader(
-            self._reader.line_format, separator, self._encoding_of(content), start, fingerprint, tail
-        )
-        reader.verbatim = verbatim and separator == b"\n" and self._handler.encoding == "utf-8"
+        encoding = self._encoding_of(content)
+
+        def from_the_top() -> Iterator[str]:
+            stream = io.BufferedReader(BlockStream(content.intact_blocks()))
+            text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
+            return (line.lstrip("\0\ufeff") for line in iter(lambda: text.readline(MAX_RECORD), ""))
+
+        def line_format(context: Any) -> LineFormat:
+            return self._reader.line_format(context, parsing, from_the_top)
+
+        reader = LineReader(line_format, separator, encoding, start, fingerprint, tail)
         return reader.read(content.verified().blocks(start.offset, end), settle, content.plain)
 
-    def _counted(self, start: int, end: int | None) -> Iterator[Batch]:
+    def _counted(self, start: int, end: int | None) -> Iterator[Chunk]:
         """The records from number `start` up to `end`, found by parsing from the top."""
         at = 0
-        for items, lines, _ in self._from_the_top():
+        for items, lines, _, reader in self.from_the_top():
             part = slice(max(0, start - at), None if end is None else end - at)
             if items[part]:
-                yield numbered(max(at, start), items[part], lines[part], START)
+                yield numbered(max(at, start), items[part], lines[part], START, reader)
             at += len(items)
             if end is not None and at >= end:
                 return
 
-    def _from_the_top(self) -> Iterator[Parsed]:
+    def from_the_top(self, budget: Any = None) -> Iterator[Parsed]:
+        """A member of a zip archive is read within that archive's `budget`."""
         if not (self.content.head or any(self.content.blocks())):
             return
         content = self._through_filters() if self._handler.filters else self.content
         if self._reader.plugin:
             yield from self._from_plugin(content)
+        elif self._reader.is_binary or self._is_archive(content):
+            from dirscand.readers.binary import read_binary
+
+            yield from read_binary(content, self._reader, self._is_archive(content), budget)
         elif self._is_document(content):
             yield from DocumentReader(
                 self._handler, content.verified().blocks(), self._encoding_of(content)
             ).read()
         else:
             settle = SettleState() if self._handler.filters else self.settle
-            for batch in self._lines(content, START, Fingerprint(), b"", None, settle):
-                yield Parsed(batch.records, batch.lines)
+            for chunk in self._lines(content, START, Fingerprint(), b"", None, settle):
+                yield Parsed(chunk.records, chunk.lines)
 
     def _require_end(self) -> None:
         """A filter or a plug-in would pass on a record that is cut off."""
@@ -256,7 +293,9 @@ class RecordFile:
                 blocks if encoding == "utf-8" else self.content.as_utf8(blocks), self._handler.filters
             )
         descriptor = self._filtered.fileno()
-        return Content(lambda at, size: os.pread(descriptor, size, at), os.fstat(descriptor).st_size, "utf-8")
+        return Content(
+            lambda at, size: os.pread(descriptor, size, at), os.fstat(descriptor).st_size, _FILTERED
+        )
 
     def _from_plugin(self, content: Content) -> Iterator[Parsed]:
         assert self._reader.plugin
@@ -266,7 +305,7 @@ class RecordFile:
             for record in self._reader.plugin(io.BufferedReader(BlockStream(content.verified().blocks()))):
                 fit = isinstance(record, dict)
                 items.append(msgspec.to_builtins(record, str_keys=True) if fit else Bad(str(record)[:200]))
-                if len(items) == _PLUGIN_BATCH:
+                if len(items) == _PLUGIN_CHUNK:
                     yield Parsed(items, [0] * len(items))
                     items = []
         except (OSError, Unreadable):
@@ -290,7 +329,9 @@ def _require_text(start: bytes, encoding: str) -> None:
     Many short ones never go away.
     """
     if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise Unreadable("it is a workbook or a zip archive, and not text")
+        raise Unreadable(
+            "it is a workbook or a zip archive, and not text; see the handler's type and extension"
+        )
     if compression_of(start):
         raise Unreadable("it is compressed twice")
     if 0 in start and len(_SHORT_NULS(start)) > len(start) // 16 + 1:

@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Any
@@ -30,6 +30,7 @@ _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _TITLE = re.compile(rb"\A\s*+(?:[^\[{\n][^\n]*+\n\s*+){0,5}")
 _rest_of_line = re.compile(r".*").match
 _filler = re.compile(r"(?:[ \t\r\n,\ufeff]++|\[\]|\{\})*+").match  # [] and {} hold no record
+_space = re.compile(r"[ \t\r\n,]*+").match
 _NEAR_THE_END = 16  # an error this close to the end of a block may only be a token cut in two
 
 
@@ -67,35 +68,87 @@ class DocumentReader:
         self._counted = 0
 
     def read(self) -> Iterator[Parsed]:
-        """Each value at the top, or in an array at the top."""
+        """Each value at the top, or in an array at the top; or with `records`, in the arrays at that path."""
         items: list[Any] = []
         lines: list[int] = []
-        size, in_array = 0, False
+        size = 0
         try:
-            while token := self._token():
-                if token == ("]" if in_array else "["):
-                    in_array = not in_array
-                    self._at += 1
-                    continue
-                line = self._line_here()
-                if in_array and token == "{" and (run := self._many_objects(line)):
-                    items, lines, size = items + run.items, [*lines, *run.lines], BLOCK
-                else:
-                    value, length = self._value(line, in_array)
-                    size += length
-                    if (item := self._format.item(value)) is not None:
-                        items.append(item)
-                        lines.append(line)
-                if size >= BLOCK:
+            for parsed, length in self._envelopes() if self._handler.records else self._elements(False):
+                items += parsed.items
+                lines += parsed.lines
+                if (size := size + length) >= BLOCK:
                     yield Parsed(items, lines)
                     items, lines, size = [], [], 0
-            if in_array:
-                message = f"line {self._line_here()}: the file ends before its array is closed"
-                raise Unreadable(message, may_be_unfinished=True)
         except Unreadable:
             yield Parsed(items, lines)
             raise
         yield Parsed(items, lines)
+
+    def _elements(self, in_array: bool) -> Iterator[tuple[Parsed, int]]:
+        """Records, with about how long their text is. Those of an array end with its closing bracket."""
+        while token := self._token():
+            if token == ("]" if in_array else "["):
+                self._at += 1
+                if in_array:
+                    return
+                yield from self._elements(True)
+                continue
+            line = self._line_here()
+            if in_array and token == "{" and (run := self._many_objects(line)):
+                yield run, BLOCK
+                continue
+            value, length = self._value(line, in_array)
+            if (item := self._format.item_of(value)) is not None:
+                yield Parsed([item], [line]), length
+        if in_array:
+            raise self._unclosed("array")
+
+    def _unclosed(self, what: str) -> Unreadable:
+        return Unreadable(
+            f"line {self._line_here()}: the file ends before its {what} is closed", may_be_unfinished=True
+        )
+
+    def _envelopes(self) -> Iterator[tuple[Parsed, int]]:
+        """A file may hold several, one after the other or in an array."""
+        path = self._handler.records or ""
+        while token := self._token():
+            line = self._line_here()
+            if token in "[]":
+                self._at += 1
+                continue
+            if token != "{":
+                self._value(line, False)
+            if token != "{" or not (yield from self._within(path)):
+                yield Parsed([Bad(f"there is no array at {path!r}; see records")], [line]), 0
+
+    def _within(self, path: str) -> Generator[tuple[Parsed, int], None, bool]:
+        """The records at `path` in the object that starts here. Returns whether it has that path."""
+        self._at, found = self._at + 1, False
+        while (token := self._token(_space)) != "}":
+            if not token:
+                raise self._unclosed("object")
+            key = self._member()
+            if type(key) is not str or self._token(_space) != ":":
+                raise Unreadable(
+                    f"line {self._line_here()}: not JSON: a key is expected", may_be_unfinished=True
+                )
+            self._at += 1
+            token = self._token(_space)
+            if key == path and token == "[":
+                self._at, found = self._at + 1, True
+                yield from self._elements(True)
+            elif path.startswith(f"{key}.") and token == "{":
+                found |= yield from self._within(path[len(key) + 1 :])
+            elif token:
+                found |= self._member() is None and key == path
+        self._at += 1
+        return found
+
+    def _member(self) -> Any:
+        value, _ = self._value(line := self._line_here(), False)
+        if type(value) is Bad:
+            raise Unreadable(f"line {line}: {value.reason}", may_be_unfinished=True)
+        return value
 
     def _many_objects(self, line: int) -> Parsed | None:
         """A shortcut: at one go, all elements up to the last that starts as this one does."""
@@ -119,9 +172,9 @@ class DocumentReader:
         self._at = end
         return Parsed(parsed.items, list(accumulate([height + gap for height in heights[:-1]], initial=line)))
 
-    def _token(self) -> str:
+    def _token(self, filler: Callable[[str, int], Any] = _filler) -> str:
         while True:
-            self._at = _filler(self._text, self._at).end()  # type: ignore[union-attr]
+            self._at = filler(self._text, self._at).end()
             if self._at < len(self._text):
                 return self._text[self._at]
             if not self._read_more():

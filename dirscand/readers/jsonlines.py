@@ -3,14 +3,17 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import repeat
+from functools import cached_property, lru_cache
+from itertools import chain, repeat
 from operator import contains, itemgetter
 from typing import Any
 
 import msgspec
 
+from dirscand.config.handlers import Handler
+from dirscand.readers.formats import LineFormat, Run
 from dirscand.readers.records import (
     MAX_CONTAINERS,
     MAX_DEPTH,
@@ -18,11 +21,12 @@ from dirscand.readers.records import (
     TOO_MANY,
     Bad,
     Item,
-    LineFormat,
     Parsed,
     column_names,
     wrong_encoding,
 )
+from dirscand.records.batch import row_type
+from dirscand.records.column import MAX_COLUMNS
 
 decode = msgspec.json.Decoder().decode
 encode = msgspec.json.Encoder().encode
@@ -32,6 +36,10 @@ _RETURN = ord("\r")
 _consume = deque[Any](maxlen=0).extend
 _STANDARD = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\x1e]*")
+_is_empty_object = re.compile(rb"\s*\{\s*\}").match
+_VALUE: Any = int | float | str | bool | None
+for _ in range(4):  # what is nested more deeply is read as a dict, and has its depth checked
+    _VALUE = int | float | str | bool | None | list[_VALUE] | dict[str, _VALUE]
 _SAFE_LENGTH = 2 * MAX_DEPTH  # a shorter line cannot be nested too deeply
 
 
@@ -78,6 +86,47 @@ class JsonLines(LineFormat):
 
     skips_blank_lines = True
 
+    @cached_property
+    def _rows(self) -> "_Rows":
+        return _rows_of(self.handler)
+
+    def run(self, data: bytes, start: int, end: int, first: int) -> Run | None:
+        """All of the lines: JSON needs no Deferred, as msgspec has no cost for each call to spread."""
+        data = data[start:end]
+        if items := self.objects(data):
+            return Run(Parsed(items, range(first, first + len(items))), end, len(items))
+        lines = data.split(b"\n")[:-1]
+        return Run(self._among_bad_lines(lines, first) or self.parse(lines, first, False), end, len(lines))
+
+    def objects(self, data: bytes) -> list[Any] | None:
+        """The usual case: each line is one object. `data` is UTF-8, and ends with a line end."""
+        if self.parsing.as_rows and (rows := self._rows.of_all_lines(data)):
+            return rows
+        lines = data.split(b"\n")
+        lines.pop()
+        if self.parsing.verbatim:
+            return lines if _are_records(data, lines) else None
+        if (records := _objects(lines)) and self.parsing.as_rows:
+            self._rows.learn(records)
+        return records
+
+    def _among_bad_lines(self, lines: list[bytes], first: int) -> Parsed | None:
+        """So that a bad line costs only itself. None if lines differ from the usual in other ways."""
+        check = self.parsing.as_rows and self._rows.reader(lines)
+        if not check or max(map(len, lines)) > MAX_CONTAINERS or any(map(_is_empty_object, lines)):
+            return None
+        items: list[Any] = []
+        rest = iter(lines)
+        while True:
+            try:
+                items.extend(map(check, rest))  # what came before an error stays
+                return Parsed(items, range(first, first + len(lines)))
+            except (ValueError, RecursionError):
+                own = self.parse([lines[len(items)]], 0, False).items
+                if len(own) != 1 or type(own[0]) is not Bad:
+                    return None
+                items += own
+
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
         if values := _objects(lines):
             return Parsed(values, range(first, first + len(lines)))
@@ -86,27 +135,10 @@ class JsonLines(LineFormat):
         for number, line in filter(itemgetter(1), enumerate(lines, first)):
             for value in self._values(line):
                 for element in value if holds_records(value) else [value]:
-                    if (item := self.item(element)) is not None:
+                    if (item := self.item_of(element)) is not None:
                         items.append(item)
                         numbers.append(number)
         return Parsed(items, numbers)
-
-    def objects(self, data: bytes, lines: list[bytes], verbatim: bool) -> list[Any] | None:
-        """The records of a whole file, if each of its lines is one object."""
-        return (lines if self.are_records(data, lines) else None) if verbatim else _objects(lines)
-
-    def are_records(self, data: bytes, lines: list[bytes]) -> bool:
-        try:
-            _consume(map(_check_object, lines))
-            if not data.isascii():
-                data.decode()
-        except (ValueError, RecursionError):
-            return False
-        if len(data) > _SAFE_LENGTH and max(map(len, lines)) > _SAFE_LENGTH:
-            long_lines = (line for line in lines if len(line) > _SAFE_LENGTH)
-            if max(line.count(b"[") + line.count(b"{") for line in long_lines) > MAX_DEPTH:
-                return False
-        return _RETURN not in data and all(map(contains, lines, repeat(_QUOTE)))
 
     def _values(self, line: bytes) -> Iterator[Any]:
         if _has_too_many(line):
@@ -133,7 +165,7 @@ class JsonLines(LineFormat):
             return iter([*whole, Bad(syntax_error(error))])
         return iter(values)
 
-    def item(self, value: Any) -> Item | None:
+    def item_of(self, value: Any) -> Item | None:
         """One value as a record; None for a header and for `{}`."""
         if type(value) in (dict, Bad):
             return value or None
@@ -164,6 +196,64 @@ def syntax_error(error: ValueError) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
     return "a number has too many digits"
+
+
+def _are_records(data: bytes, lines: list[bytes]) -> bool:
+    """Whether each line is one good record. Faster than parsing them; says no when in doubt."""
+    try:
+        _consume(map(_check_object, lines))
+    except (ValueError, RecursionError):
+        return False
+    if len(data) > _SAFE_LENGTH and max(map(len, lines)) > _SAFE_LENGTH:
+        long_lines = (line for line in lines if len(line) > _SAFE_LENGTH)
+        if max(line.count(b"[") + line.count(b"{") for line in long_lines) > MAX_DEPTH:
+            return False
+    return _RETURN not in data and all(map(contains, lines, repeat(_QUOTE)))
+
+
+class _Rows:
+    """Reads objects into rows, whose class has all the fields that records have had lately.
+
+    Arrow's own JSON parser is no faster, and alters values: it rounds large integers beside floats, and
+    cannot tell an absent field from a null.
+    """
+
+    def __init__(self) -> None:
+        self._fields: tuple[str, ...] = ()
+        self._decoder: Any = None
+
+    def learn(self, records: list[Any]) -> None:
+        own = tuple(dict.fromkeys(chain.from_iterable(records)))
+        fields = tuple(dict.fromkeys(self._fields + own))
+        most = min(MAX_COLUMNS, 16 + 4 * len(records[0]))  # with more, a row would be mostly empty
+        if (fields := fields if len(fields) <= most else own) != self._fields:
+            row = len(fields) <= most and row_type(fields, _VALUE)
+            self._fields, self._decoder = fields, row and msgspec.json.Decoder(row)
+
+    def reader(self, lines: list[bytes]) -> Callable[[bytes], Any] | None:
+        if records := _objects(lines[:1]):
+            self.learn(records)
+        return self._decoder.decode if self._decoder else None
+
+    def of_all_lines(self, data: bytes) -> list[Any] | None:
+        if (
+            not (decoder := self._decoder)
+            or not data.startswith(b'{"')
+            or len(data) > 2 * MAX_CONTAINERS + 2**17
+        ):
+            return None
+        try:
+            rows: list[Any] = decoder.decode_lines(data)
+        except ValueError:
+            return None
+        # No line end inside an object stands between a closing and an opening brace.
+        lines = data.count(b"\n")
+        return rows if len(rows) == lines and (lines == 1 or data.count(b'}\n{"') == lines - 1) else None
+
+
+@lru_cache(maxsize=64)
+def _rows_of(_: Handler) -> _Rows:
+    return _Rows()
 
 
 def _has_too_many(line: bytes) -> bool:

@@ -4,12 +4,25 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from dirscand.readers.batch import Batch, numbered
+from dirscand.readers.chunk import Chunk, numbered
+from dirscand.readers.formats import LineFormat
 from dirscand.readers.position import Fingerprint, Position
-from dirscand.readers.records import MAX_RECORD, TOO_LARGE, Bad, Held, LineFormat, Parsed, Unreadable
+from dirscand.readers.records import MAX_RECORD, TOO_LARGE, Bad, Held, Parsed, Unreadable
 
 _MAX_SKIPPED = 8 * MAX_RECORD  # past this, looking for an oversized record's end is given up
+_STEP = 256  # bytes that go record by record where a run has ended
+_LONG_RUN = 64  # lines
 _BEING_FILLED = "NUL bytes show a write in progress"
+
+
+def is_clean(data: bytes) -> bool:
+    """Whether it is UTF-8 with nothing to take out: no NUL, and no BOM."""
+    if data.isascii() or 0 in data:
+        return 0 not in data
+    try:
+        return "\ufeff" not in data.decode()
+    except UnicodeDecodeError:
+        return False
 
 
 class SettleState(NamedTuple):
@@ -17,10 +30,11 @@ class SettleState(NamedTuple):
 
     settled: bool = True  # nothing has been written for `settle`
     holes_stay: bool = True  # NUL bytes in its middle will not be filled in
-    sign_of_writer: Callable[[], str | None] = lambda: None  # asked only of an unfinished end
+    sign_of_writer: Callable[[bool], str | None] = lambda _: None  # asked only of an unfinished end
 
-    def require_finished(self) -> None:
-        if sign := self.sign_of_writer():
+    def require_finished(self, *, has_line_end: bool = False) -> None:
+        """A record of several lines may go on although its last one `has_line_end`."""
+        if sign := self.sign_of_writer(has_line_end):
             raise Held(f"its last record may be unfinished, as {sign}", settles=False)
         if not self.settled:
             raise Held("its last record may be unfinished")
@@ -37,7 +51,6 @@ class LineReader:
         tail: bytes,
     ) -> None:
         """`fingerprint` is that of the content before `start`, and `tail` what was delivered after it."""
-        self.verbatim = False  # whether records that are JSON already may stay bytes
         self._make = make
         self._format = make(start.context)
         self._separator = separator
@@ -48,7 +61,8 @@ class LineReader:
         self._tail = tail
         self._from_tail = self._parse_tail(tail).items if tail else []
 
-    def read(self, blocks: Iterable[bytes], settle: SettleState, sparse: bool) -> Iterator[Batch]:
+    def read(self, blocks: Iterable[bytes], settle: SettleState | None, sparse: bool) -> Iterator[Chunk]:
+        """With no `settle`, the file goes on beyond the blocks, and what is unfinished there is left."""
         separator, buffer, skipped = self._separator, b"", 0
         for block in blocks:
             if skipped:
@@ -63,7 +77,7 @@ class LineReader:
                 block, skipped = block[end + len(separator) :], 0
             buffer += block
             if b"\0" in buffer and b"\0" not in separator:
-                if not settle.holes_stay and (hole := buffer.find(b"\0\0")) >= 0:
+                if not (settle and settle.holes_stay) and (hole := buffer.find(b"\0\0")) >= 0:
                     yield from self._whole_lines(buffer[:hole])
                     raise Held(_BEING_FILLED, settles=False)
                 if sparse and not buffer.strip(b"\0"):  # a hole can be longer than any record
@@ -74,33 +88,50 @@ class LineReader:
             if len(buffer) > MAX_RECORD:
                 self._fingerprint.add(buffer)
                 buffer, skipped = b"", len(buffer)
+        if not settle:
+            return
         if skipped:
             raise Unreadable(f"line {self._lines + 1}: {TOO_LARGE}")
         if buffer:
             yield from self._last_line(buffer, settle)
 
-    def _whole_lines(self, buffer: bytes) -> Generator[Batch, None, bytes]:
+    def _whole_lines(self, buffer: bytes) -> Generator[Chunk, None, bytes]:
         """Deliver the whole records in `buffer`, and return the rest."""
         if self._format.skips_blank_lines and not self._from_tail and buffer.isspace():
             blank, separator, rest = buffer.rpartition(self._separator)
             if separator:
                 yield self._advance(Parsed([], []), blank + separator, blank.count(separator) + 1)
             return rest
+        at, end, step = 0, buffer.rfind(b"\n") + 1, _STEP
+        has_runs = any(self._format.parsing) and (self._separator, self._encoding) == (b"\n", "utf-8")
+        if not (has_runs and is_clean(buffer[:end])):
+            return (yield from self._record_by_record(buffer))
+        while at < end:
+            run = self._format.run(buffer, at, end, self._lines + 1)
+            if run and (run.lines >= _LONG_RUN or not at or run.end == end):
+                yield self._advance(run.parsed, buffer[at : run.end], run.lines)
+                at, step = run.end, _STEP
+            else:  # where runs are short, looking for them costs more than it saves
+                step = 4 * step + (run.end - at if run else 0)
+            if (stop := buffer.find(b"\n", at + step, end) + 1 or end) > at:
+                at = stop - len((yield from self._record_by_record(buffer[at:stop])))
+            if stop == end:
+                break
+        return buffer[at:]
+
+    def _record_by_record(self, buffer: bytes) -> Generator[Chunk, None, bytes]:
         lines = buffer.split(self._separator)
         rest = lines.pop()
         if not lines:
             return rest
-        if self.verbatim and not self._from_tail and self._format.are_records(buffer, lines):
-            parsed = Parsed(lines, range(self._lines + 1, self._lines + 1 + len(lines)))
-        else:
-            parsed = self._parse(self._format, buffer, lines, False)
+        parsed = self._parse(self._format, buffer, lines, False)
         if parsed.left:
             rest = self._separator.join([*lines[-parsed.left :], rest])
         if used := len(lines) - parsed.left:
             yield self._advance(parsed, buffer[: len(buffer) - len(rest)], used)
         return rest
 
-    def _last_line(self, rest: bytes, settle: SettleState) -> Iterator[Batch]:
+    def _last_line(self, rest: bytes, settle: SettleState) -> Iterator[Chunk]:
         if rest.endswith(b"\0"):
             raise Held(_BEING_FILLED, settles=False)
         if rest == self._tail:
@@ -108,10 +139,10 @@ class LineReader:
         if self._format.is_complete(rest.removeprefix(BOM_UTF8)):
             yield self._advance(self._parse(self._format, rest, [rest], True), rest, 0)
         else:
-            settle.require_finished()
+            settle.require_finished(has_line_end=rest.endswith(self._separator))
             # The offset stays before it: it may yet grow, and is then delivered under the same number.
             self._tail = rest
-            yield self._batch(self._count, self._parse_tail(rest))
+            yield self._chunk(self._count, self._parse_tail(rest))
 
     def _parse_tail(self, tail: bytes) -> Parsed:
         lines = tail.removesuffix(self._separator).split(self._separator)
@@ -127,15 +158,15 @@ class LineReader:
             ]
         return line_format.parse(lines, self._lines + 1, final)
 
-    def _advance(self, parsed: Parsed, data: bytes, lines: int) -> Batch:
+    def _advance(self, parsed: Parsed, data: bytes, lines: int) -> Chunk:
         first = self._count
         self._fingerprint.add(data)
         self._count += len(parsed.items)
         self._lines += lines
         self._tail = self._tail[len(data) :]
-        return self._batch(first, parsed)
+        return self._chunk(first, parsed)
 
-    def _batch(self, first: int, parsed: Parsed) -> Batch:
+    def _chunk(self, first: int, parsed: Parsed) -> Chunk:
         position = self._fingerprint.position(
             self._start, self._count, self._lines, self._format.context, self._tail
         )
@@ -145,6 +176,6 @@ class LineReader:
         pairs = list(zip(self._from_tail, parsed.items))
         same = next((at for at, (old, new) in enumerate(pairs) if old != new), len(pairs))
         self._from_tail = self._from_tail[same:] if same == len(parsed.items) else []
-        batch = numbered(first + same, parsed.items[same:], parsed.lines[same:], position)
-        batch.replaces = same < len(pairs)
-        return batch
+        chunk = numbered(first + same, parsed.items[same:], parsed.lines[same:], position)
+        chunk.replaces = same < len(pairs)
+        return chunk

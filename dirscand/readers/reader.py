@@ -1,56 +1,38 @@
-"""A handler made ready for use: its format, and what is done to each record after parsing."""
+"""A handler made ready for use: its format, and the ways in which its records may be parsed."""
 
+import io
 import json
-import os
-import re
-from codecs import BOM_UTF8
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from datetime import tzinfo
+from functools import lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from dirscand.config.handlers import BUILT_IN, PLUGIN_GROUP, Handler
+from dirscand.config.handlers import BINARY, BUILT_IN, PLUGIN_GROUP, Handler
 from dirscand.config.source import Source
 from dirscand.errors import ConfigError
-from dirscand.identity.names import Kind, live_names
 from dirscand.imports import let_pandas_in
-from dirscand.readers.batch import Batch
-from dirscand.readers.coercion import CONVERTERS
+from dirscand.readers.chunk import Chunk
 from dirscand.readers.compression import compression_of
+from dirscand.readers.formats import AS_DICTS, LineFormat, Parsing
 from dirscand.readers.jsonlines import JsonLines
+from dirscand.readers.lines import is_clean
 from dirscand.readers.position import whole_position
-from dirscand.readers.records import Bad, Item, LineFormat, Record
+from dirscand.records.batch import Batch
 
-DEFAULT_HANDLERS = (
-    Handler("jsonfile", extension=(".json", ".jsonl", ".ndjson")),
-    Handler("csvfile", extension=(".csv", ".tsv", ".psv")),
-    Handler("textfile", extension=(".log", ".txt", ".out", ".err")),
-)
+if TYPE_CHECKING:
+    from dirscand.readers.schema import Schema
 
-
-def choose_handler(handlers: Sequence[Handler], path: bytes) -> int | None:
-    """By the extension of the file's name, or else of its live name. One with no extension takes the rest."""
-    name = path.rpartition(b"/")[2]
-    if (found := _by_extension(handlers, name)) is not None:
-        return found
-    for live, kind, token in live_names(name):
-        # An editor's backup is read only where it is known to continue a file.
-        if (kind is not Kind.BACKUP or b"bak" in token) and (
-            found := _by_extension(handlers, live)
-        ) is not None:
-            return found
-    return next((number for number, handler in enumerate(handlers) if not handler.extension), None)
-
-
-def _by_extension(handlers: Sequence[Handler], name: bytes) -> int | None:
-    lowered = os.fsdecode(name).lower()
-    for number, handler in enumerate(handlers):
-        if lowered.endswith(handler.extension):
-            return number
-    return None
-
-
-def handlers_of(source: Source) -> tuple[Handler, ...]:
-    return source.handlers or DEFAULT_HANDLERS
+# By a handler's type: the module and its class.
+_LINE_FORMATS = {
+    "jsonfile": ("jsonlines", "JsonLines"),
+    "csvfile": ("csvfile", "CsvLines"),
+    "textfile": ("textfile", "TextLines"),
+    "webserverlog": ("weblog", "WebLog"),
+    "syslog": ("syslog", "Syslog"),
+    "logfmt": ("logfmt", "Logfmt"),
+    "cri": ("cri", "Cri"),
+}
 
 
 def require_readers(source: Source) -> None:
@@ -60,78 +42,90 @@ def require_readers(source: Source) -> None:
 
 
 class Reader:
-    def __init__(self, handler: Handler, to_json: bool = False) -> None:
-        self.handler = handler
+    def __init__(self, handler: Handler, allowed: Parsing = AS_DICTS) -> None:
+        self.handler, self.allowed = handler, allowed
         self.plugin = None if handler.type in BUILT_IN else _load_plugin(handler)
-        self.line_format = _line_format(handler)
-        self._steps: list[Callable[[Record], Item]] = []
-        if handler.types:
-            self._types = {name: (kind, CONVERTERS[kind]) for name, kind in handler.types}
-            self._steps.append(self._typed)
-        if handler.record_schema_path:
-            from dirscand.readers.schema import Schema
+        self.is_binary = handler.type in BINARY
+        self.has_header = handler.type in ("csvfile", "excelfile")
+        self.schema = _load_schema(handler)
+        self.derive = _derivation(handler)
+        module, name = _LINE_FORMATS.get(handler.type, _LINE_FORMATS["jsonfile"])
+        self._format: type[LineFormat] = getattr(import_module(f"dirscand.readers.{module}"), name)
 
-            self._steps.append(Schema(handler.record_schema_path, handler.type == "csvfile").check)
-        if handler.field_names and not handler.record_passthrough:
-            names = handler.field_names
-            self._steps.append(lambda record: dict(zip(names, map(record.get, names))))
-        # From JSON to JSON with nothing to change, a record need only be checked, not built.
-        self.verbatim = to_json and not self._steps
-        self._json = JsonLines(handler) if handler.type == "jsonfile" else None
-        is_special = self.plugin or handler.filters or handler.record_separator
-        self._reads_plain_lines = handler.encoding == "utf-8" and not is_special
+        self.chooses_fields = bool(handler.field_names) and not handler.record_passthrough
+        has_paths = self.chooses_fields and any("." in name for name in handler.field_names)
+        self.needs_dicts = bool(self.schema or handler.flatten or (has_paths and handler.type == "jsonfile"))
+        self.converts = bool(handler.types or handler.null_values or self.derive)
+        is_json = handler.type == "jsonfile"
+        self.parsing = Parsing(
+            verbatim=allowed.verbatim
+            and is_json
+            and not (self.needs_dicts or self.converts or self.chooses_fields),
+            as_rows=is_json and not self.needs_dicts and (allowed.as_rows or self.converts),
+            native=allowed.native and not (is_json or self.needs_dicts),
+        )
+        is_special = self.plugin or self.is_binary or handler.members or handler.filters or handler.records
+        self._reads_plain_lines = handler.encoding == "utf-8" and not (is_special or handler.record_separator)
+        self._json = JsonLines(handler, None, self.parsing) if is_json else None
 
-    def read_whole(self, data: bytes) -> Batch | None:
+    def line_format(
+        self, context: Any, parsing: Parsing, from_the_top: Callable[[], Iterator[str]]
+    ) -> LineFormat:
+        return self._format(self.handler, context, parsing, from_the_top)
+
+    def read_whole(self, data: bytes) -> Chunk | None:
         """A shortcut for the small, regular file that `data` is all of. None: it needs a RecordFile."""
-        if not (self._reads_plain_lines and data.endswith(b"\n")) or 0 in data or 13 in data:  # NUL, CR
+        if not (self._reads_plain_lines and data.endswith(b"\n") and is_clean(data)):
             return None
-        if not data.isascii() and (BOM_UTF8 in data or data[0] >= 0xFE or compression_of(data)):
-            return None
-        lines = data.split(b"\n")
-        lines.pop()
         if self._json:  # a document has lines too, but they are no records
-            records = self._json.objects(data, lines, self.verbatim)
-            count = len(lines)
-            return (
-                Batch(records, range(count), range(1, count + 1), whole_position(data, count, count, None))
-                if records
-                else None
+            if not (records := self._json.objects(data)):
+                return None
+            count = len(records)
+            return Chunk(
+                records,
+                range(count),
+                range(1, count + 1),
+                whole_position(data, count, count, None),
+                False,
+                self,
             )
-        line_format = self.line_format(None)
-        records, numbers, left = line_format.parse(lines, 1, False)
-        position = whole_position(data, len(records), len(lines), line_format.context)
-        return None if left else Batch(records, range(len(records)), numbers, position)
+        if compression_of(data) or data.startswith(b"PK"):
+            return None
 
-    def shape(self, items: list[Any]) -> list[Any]:
-        for step in self._steps:
-            items = [item if type(item) is Bad else step(item) for item in items]
-        return items
+        def line_format() -> LineFormat:
+            return self.line_format(None, self.parsing, lambda: io.StringIO(data.decode(), newline=""))
 
-    def _typed(self, record: Record) -> Item:
-        if None in self._types:
-            return dict(zip(record, map(self._types[None][1], record.values())))
-        typed = dict(record)
-        for name, (kind, convert) in self._types.items():
-            if name and (value := record.get(name)) is not None:
-                try:
-                    typed[name] = None if value == "" and kind != "string" else convert(value)
-                except ValueError:
-                    hint = "; write numbers as 1234.5" if re.search(r"\d[, ']\d", str(value)) else ""
-                    return Bad(f"{name} is not of type {kind}{hint}")
-        return typed
+        if (run := (own := line_format()).run(data, 0, len(data), 1)) and run.end == len(data):
+            parsed, lines = run.parsed, run.lines
+        else:
+            parsed, lines = (own := line_format()).parse(data.split(b"\n")[:-1], 1, False), data.count(b"\n")
+        count = len(parsed.items)
+        position = whole_position(data, count, lines, own.context)
+        return None if parsed.left else Chunk(parsed.items, range(count), parsed.lines, position, False, self)
 
 
-def _line_format(handler: Handler) -> Callable[[Any], LineFormat]:
-    if handler.type == "csvfile":
-        from dirscand.readers.csvfile import CsvLines
+def _load_schema(handler: Handler) -> "Schema | None":
+    if not handler.record_schema_path:
+        return None
+    from dirscand.readers.schema import Schema
 
-        return partial(CsvLines, handler)
-    if handler.type == "webserverlog":
-        from dirscand.readers.weblog import WebLog
+    return Schema(handler.record_schema_path, handler.type == "csvfile")
 
-        shared = WebLog(handler)
-        return lambda context: shared
-    return partial(JsonLines if handler.type == "jsonfile" else LineFormat, handler)
+
+def _derivation(handler: Handler) -> Callable[[Batch, tzinfo, float], Batch] | None:
+    """What adds the fields that are looked up from others."""
+    if handler.type == "syslog":
+        from dirscand.readers.syslog import with_stamps
+
+        return with_stamps
+    if handler.type != "webserverlog":
+        return None
+    from dirscand.readers.logformats import as_apache_format, log_format
+    from dirscand.readers.visitors import Visitors
+
+    if handler.log_format:
+        log_format(as_apache_format(handler.log_format))
+    return Visitors(handler)
 
 
 def _load_plugin(handler: Handler) -> Callable[[Any], Any]:

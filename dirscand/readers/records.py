@@ -1,9 +1,13 @@
 """What all readers share: limits, bad records, and the ways in which a file can fail."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from dirscand.config.handlers import Handler
+from dirscand.records.decisions import folded
+
+if TYPE_CHECKING:
+    from dirscand.records.column import Column
 
 MAX_RECORD = 32 * 2**20
 MAX_DEPTH = 200
@@ -11,8 +15,7 @@ MAX_CONTAINERS = 500_000  # each takes twenty times its two bytes once it is par
 TOO_MANY = f"a record holds more than {MAX_CONTAINERS:,} arrays and objects"
 TOO_LARGE = f"a record is larger than {MAX_RECORD // 2**20} MiB"
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
-
-Record = dict[str, Any]
+SET_ASIDE = "set aside: "  # starts the reason for what is no record and no fault, such as a row of totals
 
 
 class Bad:
@@ -27,13 +30,35 @@ class Bad:
         return isinstance(other, Bad) and other.reason == self.reason
 
 
-Item = Record | Bad
+Item = dict[str, Any] | Bad
+
+
+class Columns(NamedTuple):
+    columns: "list[Column]"
+    refused: dict[int, str]  # by row; such a row holds anything
+
+
+class Deferred(ABC):
+    """Records that are counted, and that native code turns into columns together with their neighbours."""
+
+    __slots__ = ()
+    kin: Hashable  # equal for those that can be joined
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, part: slice) -> Self: ...
+
+    @abstractmethod
+    def joined(self, all_parts: list[Self]) -> Columns | list[Item]: ...
 
 
 class Parsed(NamedTuple):
-    items: list[Any]  # of Item
+    items: Any  # a list of Item, or a Deferred
     lines: Sequence[int]  # the line on which each item starts
     left: int = 0  # lines at the end that belong to a record which is not complete yet
+    reader: Any = None  # if it is not the file's own
 
 
 class Unreadable(Exception):
@@ -57,46 +82,14 @@ def wrong_encoding(encoding: str) -> str:
     return f"not {encoding.upper()} text; set the handler's encoding option"
 
 
-class LineFormat:
-    """Parses whole lines. `context` is what it must remember to resume in the middle of a file."""
-
-    skips_blank_lines = False
-
-    def __init__(self, handler: Handler, context: Any = None) -> None:
-        self.handler = handler
-        self.context = context
-
-    def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
-        """`lines` are UTF-8, without separators, and numbered from `first`. No more follow if `final`."""
-        items: list[Item] = []
-        for line in lines:
-            try:
-                items.append(self.record(line.removesuffix(b"\r").decode()))
-            except UnicodeDecodeError:
-                items.append(Bad(wrong_encoding(self.handler.encoding)))
-        return Parsed(items, range(first, first + len(lines)))
-
-    def are_records(self, data: bytes, lines: list[bytes]) -> bool:
-        """Whether each line is one good record as JSON. Faster than `parse`; says no when in doubt."""
-        return False
-
-    def record(self, line: str) -> Item:
-        """By default a line is one field of text."""
-        return {self.handler.field_names[0] if self.handler.field_names else "line": line}
-
-    def is_complete(self, line: bytes) -> bool:
-        """Whether a last line is whole for certain, though no separator follows it."""
-        return False
-
-
 def column_names(cells: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """Distinct names for a header's cells, spelled as in `wanted` where only the case differs."""
+    """Distinct names for a header's cells, spelled as in `wanted` where only case or spacing differs."""
     stripped = [cell.strip() for cell in cells]
-    spelling = {name.casefold(): name for name in wanted if name not in stripped}
+    spelling = {folded(name): name for name in wanted if name not in stripped}
     taken = set(stripped)
     names: dict[str, None] = {}
     for number, cell in enumerate(stripped, 1):
-        name = cell if cell in wanted else spelling.get(cell.casefold(), cell)
+        name = cell if cell in wanted else spelling.get(folded(cell), cell)
         if not name or name in names:
             name = f"{name or 'column'}_{number}"
             while name in taken or name in names:

@@ -9,11 +9,31 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 import jsonschema_rs
 
 from dirscand.errors import ConfigError, reason
-from dirscand.readers.coercion import CONVERTERS
-from dirscand.readers.records import Bad, Item, Record
+from dirscand.readers.records import Bad, Item
+from dirscand.records import declared, spellings
+from dirscand.records.batch import Record
 
 _TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 _MAX_REFERENCES = 20  # in a row, without reaching a value
+
+
+def _null(value: Any) -> None:
+    if value != "":
+        raise ValueError
+
+
+def _number(value: Any) -> float:
+    is_whole = type(value) is str and value.strip().lstrip("+-").isdigit()
+    return declared.integer(value) if is_whole else declared.number(value)
+
+
+CONVERTERS: dict[str, declared.Converter] = {
+    "integer": declared.integer,
+    "number": _number,
+    "boolean": spellings.truth,
+    "string": declared.string,
+    "null": _null,
+}
 
 
 class Schema:
@@ -42,6 +62,10 @@ class Schema:
         with suppress(ValueError):  # XDMoD's schemas without a draft are of draft 7 or 4
             return jsonschema_rs.Draft7Validator(self._root, **options)
         return jsonschema_rs.Draft4Validator(self._root, **options)
+
+    def types(self, field: str) -> bool:
+        """Whether the schema has something to say about this field."""
+        return isinstance(self._root, dict) and field in self._root.get("properties", ())
 
     def check(self, record: Record) -> Item:
         if self._validator.is_valid(record):
@@ -75,7 +99,8 @@ class Schema:
         options = [schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())]
         listed = [option.get("type", []) for option in options if isinstance(option, dict)]
         wanted = [name for names in listed for name in ([names] if isinstance(names, str) else names)]
-        if _TYPE_NAMES.get(type(value)) not in wanted:
+        is_of_type = _TYPE_NAMES.get(type(value)) in wanted or (type(value) is int and wanted == ["number"])
+        if value is not None and not is_of_type:
             for name in filter(CONVERTERS.__contains__, wanted):
                 with suppress(ValueError):
                     return CONVERTERS[name](value)

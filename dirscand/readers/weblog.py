@@ -1,175 +1,86 @@
 """Apache and nginx access logs, under XDMoD's field names."""
 
-import re
-from collections.abc import Callable
-from datetime import datetime
-from functools import lru_cache
-from typing import Any
+from itertools import chain
 
-import apachelogs
-import pcre2
+from dirscand.readers.formats import LineFormat, Run
+from dirscand.readers.logformats import LOOSE, STOCK, LogFormat, as_apache_format, log_format
+from dirscand.readers.records import Bad, Columns, Item, Parsed
 
-from dirscand.config.handlers import Handler
-from dirscand.errors import ConfigError, reason
-from dirscand.imports import import_extra
-from dirscand.readers.records import Bad, Item, LineFormat, Parsed, Record
-
-_FIELDS = {
-    **{"h": "host", "l": "logname", "u": "user", "a": "remoteIp", "A": "localIp", "p": "port"},
-    **{"m": "requestMethod", "U": "URL", "H": "requestProtocol", "q": "query", "s": "status"},
-    **{"b": "responseBytes", "B": "responseBytes", "O": "sentBytes", "I": "receivedBytes"},
-    **{"v": "serverName", "V": "canonicalServerName", "D": "timeServeRequest", "T": "requestTime"},
-}
-_AGENT_PARTS = {
-    "user_agent": ("ua_", ("family", "major", "minor", "patch")),
-    "os": ("ua_os_", ("family", "major", "minor", "patch")),
-    "device": ("ua_device_", ("family", "brand", "model")),
-}
-_SHORT_LINE = 400
-_STRICTER = {
-    r"|\\x[0-9A-Fa-f]{2}|": "|",  # the next alternative takes these too, so each doubled the ways to fail
-    r"\[[^]]+\]": r"\[[^][]{1,40}\]",
-}
-_PLACE = ("geo_city_name", "geo_subdivision", "geo_country")
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_SAMPLE = 20
+_SIGNS = (" [", '] "')  # of all stock formats
+_MISFIT = Bad("does not fit log_format")
 
 
-@lru_cache(maxsize=256)
-def _field_name(directive: str) -> str:
-    if header := re.fullmatch(r"%.*\{(.*)\}i", directive):
-        return "Header" + header[1].replace("-", "")
-    return directive if "{" in directive else _FIELDS.get(directive[-1], directive)
+def _starts_with_server(line: str) -> bool:
+    """A user's name may have spaces, so the number of words does not tell. But %l is nearly always "-"."""
+    words = line.partition(" [")[0].split(" ", 4)
+    return (
+        len(words) > 3
+        and words[1] != "-"
+        and not words[0].endswith(",")
+        and (words[2] == "-" or len(words) == 4)
+    )
 
 
-@lru_cache(maxsize=4096)
-def _time_fields(moment: datetime, _offset: object) -> Record:
-    written = moment.strftime(f"%d/{_MONTHS[moment.month - 1]}/%Y:%H:%M:%S %z")  # %b follows the locale
-    return {"stamp": int(moment.timestamp()), "time": written}
-
-
-def _agent_lookup(handler: Handler) -> Callable[[str], Record] | None:
-    try:
-        parse = import_extra("ua_parser", "web").parse
-    except ConfigError:
-        if any(name.startswith("ua_") for name in handler.field_names):
-            raise
-        return None
-
-    @lru_cache(maxsize=10_000)
-    def lookup(agent: str) -> Record:
-        result = parse(agent[:1000]).with_defaults()
-        return {
-            prefix + name: getattr(getattr(result, part), name)
-            for part, (prefix, names) in _AGENT_PARTS.items()
-            for name in names
-        }
-
-    wanted = not handler.field_names or any(name.startswith("ua_") for name in handler.field_names)
-    return lookup if wanted else None
-
-
-def _place_lookup(handler: Handler) -> Callable[[str], Record]:
-    unplaced = dict.fromkeys(_PLACE, "NA")
-    if not handler.geoip_file:
-        return lambda host: unplaced
-    reader, errors = import_extra("geoip2.database", "web").Reader, import_extra("geoip2.errors", "web")
-    try:
-        database = reader(handler.geoip_file)
-    except (OSError, RuntimeError, ValueError) as error:
-        raise ConfigError(f"geoip_file: {handler.geoip_file}: {reason(error)}") from None
-    if "City" not in database.metadata().database_type:
-        raise ConfigError(f"geoip_file: {handler.geoip_file} is not a City database")
-
-    @lru_cache(maxsize=10_000)
-    def lookup(host: str) -> Record:
-        try:
-            found = database.city(host)
-        except errors.AddressNotFoundError:
-            return dict.fromkeys(_PLACE, "unknown")
-        except ValueError:  # a name, not an address
-            return unplaced
-        return dict(
-            zip(_PLACE, (found.city.name, found.subdivisions.most_specific.iso_code, found.country.iso_code))
-        )
-
-    return lookup
-
-
-class _BoundedRegex:
-    """Takes the place of apachelogs' own regex, whose fields can share a line out in very many ways.
-
-    Visitors choose the user name and the agent, so such a line costs them one request.
-    """
-
-    def __init__(self, pattern: str) -> None:
-        for loose, strict in _STRICTER.items():
-            pattern = pattern.replace(loose, strict)
-        self._short = re.compile(pattern)
-        self._long = pcre2.compile(pattern, pcre2.ASCII)  # which gives up at its limit of steps
-
-    def fullmatch(self, line: str) -> Any:
-        try:
-            return (self._short if len(line) <= _SHORT_LINE else self._long).fullmatch(line)
-        except pcre2.LibraryError:
-            return None
-
-
-def _parser_for(log_format: str) -> Any:
-    parser = apachelogs.LogParser(log_format, encoding="utf-8", errors="backslashreplace")
-    pattern = parser._rgx.pattern
-    if log_format.startswith("%h "):  # a host has no space, but a chain of proxies has one after each comma
-        pattern = r"((?:[^ ,]|, ?)*+)" + pattern[pattern.index(r")\ ") + 1 :]
-    parser._rgx = _BoundedRegex(pattern)
-    return parser
+def _in_any_stock_format(line: str) -> tuple[int, Item]:
+    if not all(sign in line for sign in _SIGNS):
+        return -1, _MISFIT
+    has_server = _starts_with_server(line)
+    formats = [(n, log_format(own)) for n, own in enumerate(STOCK) if own.startswith("%v") == has_server]
+    # A template takes no line that is meant otherwise, so those come first.
+    exact = ((number, own.template and own.template.record(line)) for number, own in formats)
+    loose = ((number, own.record(line)) for number, own in formats)
+    return next(((number, record) for number, record in chain(exact, loose) if record), (-1, _MISFIT))
 
 
 class WebLog(LineFormat):
-    """Has no context, so one serves all files."""
+    """With no `log_format`, the context is the number of the stock format that a file starts in."""
 
     skips_blank_lines = True
 
-    def __init__(self, handler: Handler) -> None:
-        super().__init__(handler)
-        formats = [handler.log_format] if handler.log_format else [apachelogs.COMBINED, apachelogs.COMMON]
-        try:
-            self._parsers = list(map(_parser_for, formats))
-        except apachelogs.Error as error:
-            raise ConfigError(f"log_format: {error}") from None
-        self._agent = _agent_lookup(handler)
-        self._place = _place_lookup(handler)
+    @property
+    def _format(self) -> LogFormat:
+        if self.handler.log_format:
+            return log_format(as_apache_format(self.handler.log_format))
+        return log_format((*STOCK, *LOOSE)[self.context or 0])
+
+    def _recognise(self, lines: list[bytes]) -> None:
+        if self.context is not None or self.handler.log_format:
+            return
+        sample = [line.decode(errors="replace").strip() for line in lines[:_SAMPLE] if line.strip()]
+        numbers = (number for number, _ in map(_in_any_stock_format, sample) if number >= 0)
+        loose = (
+            number
+            for number, pattern in enumerate(LOOSE.values(), len(STOCK))
+            if 2 * sum(bool(pattern.fullmatch(line[:500])) for line in sample) > len(sample)
+        )
+        self.context = next(numbers, None)
+        self.context = next(loose, None) if self.context is None else self.context
 
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
-        # Apache escapes what is not ASCII and apachelogs expects that; other servers do not.
-        filled = {
-            number: line.strip()
-            if line.isascii()
-            else line.strip().decode("ascii", "backslashreplace").encode()
-            for number, line in enumerate(lines, first)
-            if line.strip()
-        }
-        return Parsed(super().parse(list(filled.values()), first, final).items, list(filled))
+        self._recognise(lines)
+        self._own = self._format
+        return super().parse(lines, first, final)
+
+    def item(self, line: bytes) -> Item:
+        return self.record(line.decode(errors="backslashreplace").strip(" \t\r\n\v\f"))
 
     def record(self, line: str) -> Item:
-        for parser in self._parsers:
-            try:
-                return self._fields(parser.parse(line))
-            except ValueError:
-                continue
-        return Bad("does not fit log_format")
+        own = self._own
+        if record := own.template and own.template.record(line):
+            return record
+        if self.handler.log_format or (self.context or 0) >= len(STOCK):
+            return own.record(line) or _MISFIT
+        return _in_any_stock_format(line)[1]
 
-    def _fields(self, entry: Any) -> Record:
-        record: Record = {}
-        for directive, value in entry.directives.items():
-            if directive == "%t":
-                record |= _time_fields(value, value.utcoffset()) if value else {"stamp": None, "time": "-"}
-                continue
-            text = "-" if value is None else str(value)
-            if directive[-1] != "r":
-                record[_field_name(directive)] = text
-            elif request := re.fullmatch(r"(\S+) (.*) (\S+/\S+)", text, re.S):
-                record["requestMethod"], record["URL"], record["requestProtocol"] = request.groups()
-            else:  # whatever a port scanner sent
-                record |= {"requestMethod": None, "URL": text, "requestProtocol": None}
-        if self._agent and "HeaderUserAgent" in record:
-            record |= self._agent(record["HeaderUserAgent"])
-        return record | self._place(record["host"]) if "host" in record else record
+    def run(self, data: bytes, start: int, end: int, first: int) -> Run | None:
+        self._recognise(data[start : min(end, start + 2**16)].split(b"\n", _SAMPLE)[:-1])
+        self._own = self._format
+        return self.run_to(data, start, end, first) if self._own.template else None
+
+    def columns(self, data: bytes) -> Columns | None:
+        from dirscand.records import arrow
+
+        if not (found := self._own.template and self._own.template.columns(lines := arrow.lines_of(data))):
+            return None
+        return self.patched(found[0], {row: self.item(lines[row].as_py().encode()) for row in found[1]})

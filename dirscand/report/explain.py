@@ -16,7 +16,7 @@ from dirscand.ledger.backlog import is_below
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import Entry, EntryState, Reason
 from dirscand.ledger.requests import as_a_run_would_find_it
-from dirscand.readers.reader import choose_handler, handlers_of
+from dirscand.readers.choosing import choose_handler, handlers_of, is_marker
 from dirscand.report.consumers import consumers_of, hands_over_files
 from dirscand.storage.base import split_path
 from dirscand.text import byte_size, counted
@@ -28,6 +28,7 @@ _STATES = {
     EntryState.UNREADABLE: "failed, and tried again on each run",
     EntryState.FAILED: "failed, and tried again when it changes",
     EntryState.UNHANDLED: "not read, as no handler took it",
+    EntryState.MARKER: "not read, as it is a marker or a README",
     EntryState.SKIPPED: "written off by `marks skip`",
     EntryState.LATE: "written off: it arrived below the floor of `marks skip`",
     EntryState.IGNORED: "not read",
@@ -66,11 +67,13 @@ def explain(configuration: Configuration, source: Source, path: bytes) -> Iterat
         yield "time", how if derived == UNDATED else f"{timestamp_text(derived, source.zone)}, from {how}"
         yield "window", _window_finding(source, rules, path, derived)
         if not (names and all(hands_over_files(configuration, consumer) for consumer in names)):
-            chosen = choose_handler(handlers := handlers_of(source), path)
-            yield (
-                "reader",
-                "none takes this extension; set handler" if chosen is None else handlers[chosen].type,
+            chosen = choose_handler(handlers_of(source), path)
+            why = (
+                "none: it is a marker or a README"
+                if is_marker(path)
+                else "none takes this extension; set handler"
             )
+            yield "reader", chosen.type if chosen else why
         try:
             with closing(storage.opener()) as opener:
                 opener.open(path).close()

@@ -4,14 +4,11 @@ import re
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
-import msgspec
-
 from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import Erasure
-from dirscand.readers.batch import Batch
+from dirscand.records.batch import Batch
+from dirscand.records.decisions import Decisions
 from dirscand.waits import waiting_for
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Refusal(NamedTuple):
@@ -20,23 +17,36 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def as_batches(batches: list[Batch]) -> list[Batch]:
-    return batches
+def as_it_is(value: Any, *_: object) -> Any:
+    return value
 
 
-def as_json_lines(batches: list[Batch]) -> bytes:
-    """A batch's records may be lines of JSON already."""
-    parts: list[bytes] = []
-    for batch in batches:
-        parts += batch.records if type(batch.records[0]) is bytes else [_encode_lines(batch.records)[:-1]]
-    return b"\n".join([*parts, b""])
+class Packing(NamedTuple):
+    """How a destination wants its records. `encode` and `pack` run on workers, so they must be picklable."""
+
+    encode: Callable[[Batch], Any] = as_it_is
+    pack: Callable[[list[Any], Decisions], Any] = as_it_is  # a parcel's encoded batches, into its payload
+    takes_json: bool = False
+    as_columns: bool = False
+    keeps_types: bool = False
+    file_columns: tuple[str, ...] = ()
+    needs_arrow: bool = False
+    parcel_bytes: int = 2**20  # of input
+
+    @property
+    def gives_objects(self) -> bool:
+        """Which cost more to send between processes than to parse."""
+        return self.encode is as_it_is
+
+
+def json_lines(file_columns: tuple[str, ...] | None = None) -> Packing:
+    return Packing(Batch.json_lines, takes_json=True, file_columns=file_columns or ())
 
 
 class Sink:
     """A batch is written, noted in the ledger, and then committed with its number and token."""
 
-    # Runs on workers, so it must be picklable. What it returns is a payload for `write`.
-    encode: Callable[[list[Batch]], Any] = staticmethod(as_json_lines)
+    packing: Packing
     replaces = False  # whether a record that is delivered again takes its own row's place
     can_withdraw = False  # whether it acts on erasures
 
@@ -45,6 +55,10 @@ class Sink:
 
         A connection that has dropped, or a file that was replaced, is opened again first.
         """
+        return None
+
+    def kinds(self) -> dict[str, str] | None:
+        """Of the columns that it has, by field, after `head`; None if the ledger knows them as well."""
         return None
 
     def was_emptied(self) -> bool:
@@ -65,10 +79,11 @@ class Sink:
 
 
 class StreamSink(Sink):
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
+    def __init__(self, stream: IO[bytes], file_columns: tuple[str, ...] | None = None) -> None:
+        self._stream, self.packing = stream, json_lines(file_columns)
 
     def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
+        payloads = [data for payload in payloads for data in payload]
         if self._stream.isatty():  # JSON leaves the C1 controls as they are, and terminals obey them
             payloads = [
                 re.sub(rb"\xc2([\x80-\x9f])", lambda m: b"\\u%04x" % m[1][0], data) for data in payloads

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from dirscand.config.consumer import Consumer, Destination
 from dirscand.errors import DestinationError
-from dirscand.imports import import_extra
 from dirscand.sinks.base import Sink, StreamSink
 from dirscand.waits import waiting_for
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 def open_sink(consumer: Consumer) -> Sink:
     to = consumer.to
     if to.kind == "stdout":
-        return StreamSink(sys.stdout.buffer)
+        return StreamSink(sys.stdout.buffer, consumer.file_columns)
     if to.kind == "jsonl":
         from dirscand.sinks.folder import FolderSink
 
@@ -50,8 +49,6 @@ def _connect(to: Destination) -> "Dialect":
 def try_destination(consumer: Consumer) -> None:
     """Raise what a run would on opening the destination, and change nothing there."""
     to = consumer.to
-    if to.kind == "parquet":
-        import_extra("pyarrow", "parquet")
     if to.path:
         folder = (
             os.path.dirname(to.path) if to.has_tables else to.path

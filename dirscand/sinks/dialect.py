@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from dirscand.sinks.columns import MAX_COLUMNS, Column
+from dirscand.records.column import MAX_COLUMNS, Column
 from dirscand.sinks.rows import from_tab_separated
 
 
@@ -23,6 +23,10 @@ class Dialect(ABC):
     max_columns = MAX_COLUMNS
     max_name_bytes = 60
     reserved_columns: tuple[str, ...] = ()
+
+    def type_of(self, kind: str) -> str:
+        """All databases spell a decimal as we do."""
+        return self.types.get(kind, kind)
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'

@@ -17,11 +17,12 @@ _ROW_ERRORS = (1265, 1292, 1364, 1366, 1367, 1411, 1644, 3819, 4025)  # beyond t
 
 
 class Mysql(Dialect):
-    encode = staticmethod(partial(tab_separated, booleans_as_numbers=True))
+    encode = staticmethod(partial(tab_separated, is_for_mysql=True))
     types: ClassVar = {
-        **dict.fromkeys(("null", "text", "json"), "longtext"),
+        **dict.fromkeys(("null", "string", "text", "json"), "longtext"),
         **dict.fromkeys(("int", "long"), "bigint"),
         **{"bool": "boolean", "float": "double", "key": "varchar(255)"},
+        **{"date": "date", "timestamp": "datetime(6)", "instant": "datetime(6)"},
     }
     max_columns = 190  # more text columns can overflow an InnoDB row
 

@@ -1,90 +1,123 @@
-"""A folder of Parquet files. Batches are staged as Arrow streams, and converted when a file is due."""
+"""A folder of Parquet files that all have the same columns, so that any reader opens it as it is.
 
-import glob
+Nothing here loads pyarrow while workers write all the parts.
+"""
+
+import logging
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from itertools import islice
 from typing import Any
 
-from dirscand.imports import import_extra
-from dirscand.ledger.model import Erasure
-from dirscand.readers.batch import Batch
-from dirscand.sinks.arrow import joined, pa, schema_of, to_tables
-from dirscand.sinks.base import Refusal
-from dirscand.sinks.columns import MAX_COLUMNS, widen
-from dirscand.sinks.folder import FolderSink, sync
+from dirscand.records.column import MAX_COLUMNS
+from dirscand.records.origins import ORIGIN_COLUMNS
+from dirscand.sinks.base import Packing
+from dirscand.sinks.folder import FolderSink
+from dirscand.sinks.parts import Piece
+from dirscand.text import byte_size
+from dirscand.waits import waiting_for
 
-_ROW_GROUP_BYTES = 32 * 2**20
-_ROW_GROUP_CELLS = 8_000_000  # nulls take room in memory too
+log = logging.getLogger(__name__)
+MAX_REWRITE = 10 * 2**30
 
 
-def _as_streams(batches: list[Batch]) -> list[tuple[bytes, dict[str, str]]]:
-    streams = []
-    for table, kinds in to_tables(batches):
-        buffer = pa.BufferOutputStream()
-        with pa.ipc.new_stream(buffer, table.schema) as writer:
-            writer.write_table(table)
-        streams.append((buffer.getvalue().to_pybytes(), kinds))
-    return streams
+def _on_worker(name: str, *arguments: Any) -> Any:
+    return getattr(import_module("dirscand.sinks.parquet_parts"), name)(*arguments)
 
 
 class ParquetSink(FolderSink):
     suffix = ".parquet"
-    encode = staticmethod(_as_streams)
 
-    def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
-        streams = [stream for payload in payloads for stream in payload]
-        # Columns only ever widen, so the newest file's schema fits all files before it.
-        if not self.marker.size and len(self.marker.kinds) > MAX_COLUMNS:
-            self.marker.kinds = {}
-        for _, kinds in streams:
-            widen(self.marker.kinds, kinds.items())
-        return super().write([data for data, _ in streams], erasures)
+    @property
+    def _ours(self) -> tuple[str, ...]:
+        return tuple(ORIGIN_COLUMNS) if self.consumer.file_columns is None else self.consumer.file_columns
 
-    def finish(self, staged: str) -> dict[int, str]:
-        ready = staged.removesuffix(".staged") + ".ready"
-        if os.path.exists(staged):
-            parquet = import_extra("pyarrow.parquet", "parquet")
-            for place, (fields, start, end) in enumerate(_parts(staged, self.marker.kinds)):
-                schema = schema_of({field: self.marker.kinds[field] for field in fields})
-                with parquet.ParquetWriter(path := ready + str(place or ""), schema) as writer:
-                    for tables in _row_groups(staged, start, end, len(fields)):
-                        writer.write_table(joined(tables, schema))
-                sync(path)
-            os.unlink(staged)
-        return {int(path[len(ready) :] or 0): path for path in glob.glob(glob.escape(ready) + "*")}
+    def make_packing(self) -> Packing:
+        fields = self.consumer.partition_by
+        return Packing(
+            partial(_on_worker, "encode_table", fields, self._ours),
+            partial(_on_worker, "pack_tables", self.workshop, fields, self._ours),
+            as_columns=True,
+            keeps_types=True,
+            file_columns=self._ours,
+            needs_arrow=True,
+        )
 
+    def work_folder(self) -> str:
+        """Beside the folder, where Polars does not look; inside it if no file can be moved from there."""
+        beside, probe = self.consumer.work_folder or "", f"{self.prefix}-probe"
+        try:
+            os.makedirs(beside, exist_ok=True)
+            open(os.path.join(beside, probe), "w").close()
+            os.rename(os.path.join(beside, probe), os.path.join(self.folder, probe))
+            os.unlink(os.path.join(self.folder, probe))
+        except OSError:
+            with suppress(OSError):
+                os.unlink(os.path.join(beside, probe))
+            return self.folder
+        return beside
 
-def _parts(staged: str, kinds: dict[str, str]) -> Iterator[tuple[Collection[str], int, int]]:
-    """The columns of each file to write, and its range in the staging file.
+    def close(self) -> None:
+        with suppress(OSError):
+            os.rmdir(self.consumer.work_folder or "")
 
-    Where field names are ever new, as ids used for keys are, one file with all of them would be mostly nulls.
-    """
-    if len(kinds) <= MAX_COLUMNS:
-        yield kinds, 0, os.path.getsize(staged)
-        return
-    with pa.OSFile(staged) as file:
-        fields: dict[str, None] = {}
-        start = 0
-        while (at := file.tell()) < file.size():
-            own = dict.fromkeys(pa.ipc.open_stream(file).read_all().column_names)
-            if fields and len(fields | own) > max(MAX_COLUMNS, len(fields)):
-                yield fields, start, at
-                fields, start = {}, at
-            fields |= own
-        yield fields, start, file.size()
+    def join(self, partition: str, pieces: Any) -> Iterator[Piece]:
+        import pyarrow as pa
 
+        from dirscand.sinks.parquet_parts import digest, groups_of, in_order, write_part
 
-def _row_groups(staged: str, start: int, end: int, columns: int) -> Iterator[list[Any]]:
-    with pa.OSFile(staged) as file:
-        file.seek(start)
-        tables, rows = [], 0
-        while file.tell() < end:
-            tables.append(pa.ipc.open_stream(file).read_all())
-            rows += len(tables[-1])
-            if (
-                file.tell() - start >= _ROW_GROUP_BYTES
-                or rows * columns >= _ROW_GROUP_CELLS
-                or file.tell() == end
-            ):
-                yield tables
-                tables, rows, start = [], 0, file.tell()
+        tables = (pa.ipc.open_stream(data).read_all() for data in pieces())
+        for schemas in list(groups_of(pa.ipc.open_stream(data).schema for data in pieces())):
+            schema = in_order(schemas, self._ours)
+            fill = partial(write_part, schema, islice(tables, len(schemas)))
+            yield self.written(self.workshop.write(partition, fill, digest(schema)))
+
+    def _published(self) -> list[str]:
+        ending = f"-{self.consumer.folder_id}{self.suffix}"
+        paths = (os.path.join(folder, name) for folder, _, names in os.walk(self.folder) for name in names)
+        return sorted((path for path in paths if path.endswith(ending)), key=os.path.basename)
+
+    def unify(self, parts: list[Piece]) -> str:
+        digests = {part.schema for part in parts} | {self.marker.schema} - {""}
+        if len(digests) < 2:
+            return next(iter(digests), "")
+        from pyarrow import ArrowException, parquet
+
+        from dirscand.sinks.parquet_parts import digest, in_order
+
+        new = [os.path.join(self.workshop.folder, part.part) for part in parts]
+        schemas, old_size = {}, 0
+        for path in (*(old := self._published()), *new):
+            with suppress(FileNotFoundError, ArrowException):  # users may take files away
+                schemas[path] = parquet.read_schema(path)
+                old_size += os.path.getsize(path) * (len(schemas) <= len(old))
+        schema = in_order(schemas.values(), self._ours)
+        if len(schema) > MAX_COLUMNS:
+            return parts[-1].schema
+        if old_size > MAX_REWRITE:
+            log.warning(
+                "%s has a new or wider column, and is too large to rewrite (%s); read it with union_by_name",
+                *(self.folder, byte_size(old_size)),
+            )
+        with waiting_for(f"the files in {self.folder} to get a new or wider column", is_trouble=False):
+            for path in schemas if old_size <= MAX_REWRITE else new:
+                if not schemas[path].equals(schema):
+                    self._rewrite(path, schema)
+        return digest(schema)
+
+    def _rewrite(self, path: str, schema: Any) -> None:
+        from pyarrow import ArrowInvalid
+
+        from dirscand.sinks.marker import sync
+        from dirscand.sinks.parquet_parts import tables_in, write_part
+
+        try:
+            part = self.written(self.workshop.write("", partial(write_part, schema, tables_in(path))))
+        except (FileNotFoundError, ArrowInvalid):  # it was taken away, or a cast would round a value
+            return
+        if os.path.exists(path):
+            os.replace(os.path.join(self.workshop.folder, part.part), path)
+            sync(os.path.dirname(path))

@@ -17,9 +17,10 @@ _DEFINITIONS_LOCK = 0x64697273
 class Postgresql(Dialect):
     encode = staticmethod(tab_separated)
     types: ClassVar = {
-        **dict.fromkeys(("null", "text", "key"), "text"),
+        **dict.fromkeys(("null", "string", "text", "key"), "text"),
         **dict.fromkeys(("int", "long"), "bigint"),
         **{"bool": "boolean", "float": "double precision", "json": "jsonb"},
+        **{"date": "date", "timestamp": "timestamp", "instant": "timestamptz"},
     }
     reserved_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 

@@ -1,93 +1,109 @@
-"""Records as rows, in the form that each database loads fastest. This runs on workers."""
+"""Batches in the form that each database loads fastest. This runs on workers."""
 
+import math
 import re
-from array import array
-from collections.abc import Callable, Sequence
-from itertools import chain, repeat
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
 
-from dirscand.readers.batch import Batch
-from dirscand.sinks.columns import Column, as_text, json_text, tabulate
-from dirscand.text import storable
+from dirscand.records.batch import Batch, Span
+from dirscand.records.column import Column, text_of
+from dirscand.records.kinds import NUMBERS
 
-# Where a row came from. A path may name several files over time, which the stream tells apart.
-ORIGIN_COLUMNS = {"_file": "text", "_record": "long", "_stream": "long"}
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _ESCAPE = str.maketrans(_ESCAPES)
 _UNESCAPES = {escaped: plain for plain, escaped in _ESCAPES.items()}
 
 
 class Rows(NamedTuple):
-    fields: list[str]
-    kinds: list[str]
-    data: Any  # as the database's encoder made it; the origin columns follow the fields, if wanted
-    streams: Sequence[int]
-    numbers: Sequence[int]
+    kinds: dict[str, str]  # by field
+    added: dict[str, str]  # the same for our own columns, which follow the fields
+    data: Any  # as the database's encoder made it
+    places: list[tuple[int, Any]]  # for each run of rows, the stream and the records' numbers
 
 
-def to_rows(encode: Callable[[list[Column]], Any], with_origin: bool, batches: list[Batch]) -> list[Rows]:
-    records = list(chain.from_iterable(batch.records for batch in batches))
-    origins: tuple[list[Any], ...] = (
-        list(chain.from_iterable(repeat(storable(batch.file), len(batch.records)) for batch in batches)),
-        list(chain.from_iterable(batch.numbers for batch in batches)),
-        list(chain.from_iterable(repeat(batch.stream, len(batch.records)) for batch in batches)),
-    )
-    tables = []
-    for part, columns in tabulate(records):
-        own = [
-            Column(name, kind, values[part], {type(values[0])})
-            for (name, kind), values in zip(ORIGIN_COLUMNS.items(), origins)
-        ]
-        data = encode(columns + own if with_origin else columns)
-        fields, kinds = [column.field for column in columns], [column.kind for column in columns]
-        tables.append(Rows(fields, kinds, data, array("q", own[2].values), array("q", own[1].values)))
-    return tables
+def to_rows(encode: Callable[[list[Column]], Any], batch: Batch) -> Rows:
+    kinds, added = ({column.field: column.kind for column in own} for own in (batch.columns, batch.added))
+    return Rows(kinds, added, encode(batch.columns + batch.added), list(map(_place, batch.spans)))
+
+
+def _place(span: Span) -> tuple[int, Any]:
+    return span.stream, span.numbers
 
 
 def flat_values(columns: list[Column]) -> bytes:
-    """For SQLite: row after row in one list. A column there holds values of any type."""
+    """For SQLite: row after row in one list. Times and decimals are text there, as it has no such types."""
     width = len(columns)
     flat: list[Any] = [None] * (width * len(columns[0].values))
     for at, column in enumerate(columns):
-        values = column.values
-        if column.kind == "json":
-            values = as_text(column)
-        elif column.kind == "text" and not column.types.isdisjoint((int, dict, list)):
-            values = [json_text(value) if _needs_text(value) else value for value in values]
-        flat[at::width] = values
+        if column.kind == "text":  # each value keeps its own type, if SQLite has it
+            flat[at::width] = [text_of(value) if _needs_text(value) else value for value in column.filled()]
+        else:
+            flat[at::width] = column.filled() if column.kind in (*NUMBERS, "bool") else column.texts()
     return msgspec.msgpack.encode(flat)  # several times faster between processes than pickle
 
 
 def _needs_text(value: Any) -> bool:
-    return type(value) in (dict, list) or (type(value) is int and not -(2**63) <= value < 2**63)
+    is_too_long = type(value) is int and not -(2**63) <= value < 2**63
+    return is_too_long or type(value) in (dict, list, date, datetime, Decimal)
 
 
-def tab_separated(columns: list[Column], booleans_as_numbers: bool = False) -> bytes:
+def _for_mysql(column: Column) -> Column:
+    """It has no truth values, no zones and no NaN."""
+    if column.kind == "bool":
+        return Column(column.field, "int", [None if value is None else +value for value in column.filled()])
+    if column.kind == "instant" and column.is_native:
+        return Column(column.field, "timestamp", column.values.view("timestamp[us]"))
+    if column.kind == "instant":
+        return Column(
+            column.field, "timestamp", [own and own.replace(tzinfo=None) for own in column.filled()]
+        )
+    if column.kind == "float" and not math.isfinite(sum(filter(None, values := column.filled()))):
+        return Column(
+            column.field, "float", [own if own is None or math.isfinite(own) else None for own in values]
+        )
+    return column
+
+
+def tab_separated(columns: list[Column], is_for_mysql: bool = False) -> bytes:
     """The text that PostgreSQL's COPY and MySQL's LOAD DATA both take."""
+    columns = list(map(_for_mysql, columns)) if is_for_mysql else columns
+    if any(column.is_native for column in columns):
+        return _natively(columns)
     texts = []
     for column in columns:
-        if booleans_as_numbers and column.kind == "bool":
-            values = [None if value is None else "01"[value] for value in column.values]
-        else:
-            values = as_text(column)
-        if column.kind in ("text", "json") and any(map("".join(filter(None, values)).__contains__, _ESCAPES)):
+        values: list[Any] = column.texts()
+        if column.kind == "float" and "null" in values:  # which is how JSON spells NaN and infinity
+            values = [own if own is None else str(own) for own in column.filled()]
+        if column.kind in ("string", "text", "json") and any(
+            map("".join(filter(None, values)).__contains__, _ESCAPES)
+        ):
             values = [value and value.translate(_ESCAPE) for value in values]
-        texts.append(
-            ["\\N" if value is None else value for value in values] if type(None) in column.types else values
-        )
+        texts.append(["\\N" if value is None else value for value in values] if column.has_nulls else values)
     return ("\n".join(map("\t".join, zip(*texts))) + "\n").encode()
+
+
+def _natively(columns: list[Column]) -> bytes:
+    from dirscand.records import arrow
+
+    pc, texts = arrow.compute(), []
+    for column in columns:
+        values = arrow.texts(column)
+        whole = arrow.joined_bytes(values) if column.kind in ("string", "text", "json") else b""
+        for plain in [plain for plain in _ESCAPES if plain.encode() in whole]:
+            values = pc.replace_substring(values, plain, _ESCAPES[plain])
+        texts.append(values.fill_null("\\N") if values.null_count else values)
+    texts[-1] = pc.binary_join_element_wise(texts[-1], "", "\n")
+    return arrow.joined_bytes(pc.binary_join_element_wise(*texts, "\t"))
 
 
 def from_tab_separated(data: bytes) -> list[list[Any]]:
     def value(text: str) -> str | None:
-        return (
-            None
-            if text == "\\N"
-            else re.sub(r"\\.", lambda m: _UNESCAPES[m[0]], text)
-            if "\\" in text
-            else text
-        )
+        if text == "\\N":
+            return None
+        return re.sub(r"\\.", lambda m: _UNESCAPES[m[0]], text) if "\\" in text else text
 
     return [list(map(value, line.split("\t"))) for line in data.decode().split("\n")[:-1]]

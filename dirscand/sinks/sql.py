@@ -10,10 +10,12 @@ from dirscand.config.consumer import Consumer
 from dirscand.errors import DestinationError
 from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import Erasure
-from dirscand.sinks.base import Refusal, Sink
-from dirscand.sinks.columns import widen
+from dirscand.records.fitting import RESCUED
+from dirscand.records.kinds import wider
+from dirscand.records.origins import ORIGIN_COLUMNS
+from dirscand.sinks.base import Packing, Refusal, Sink
 from dirscand.sinks.dialect import Dialect
-from dirscand.sinks.rows import ORIGIN_COLUMNS, Rows, to_rows
+from dirscand.sinks.rows import Rows, to_rows
 from dirscand.sinks.tables import FIELDS_TABLE, Table
 from dirscand.waits import waiting_for
 
@@ -34,8 +36,14 @@ class SqlSink(Sink):
             self._db = connect()
         with self._explained():
             self._open_tables()
-        self._with_origin = self._table.has_origin
-        self.encode = partial(to_rows, self._db.encode, self._with_origin)
+        self._file_columns = self._table.file_columns(consumer.file_columns)
+        self._with_origin = set(ORIGIN_COLUMNS) <= set(self._file_columns)
+        self.packing = Packing(
+            partial(to_rows, self._db.encode),
+            as_columns=True,
+            keeps_types=self._table.is_ours,
+            file_columns=self._file_columns,
+        )
         self.replaces = self._with_origin or bool(consumer.key)
         self.can_withdraw = self._with_origin
 
@@ -49,7 +57,7 @@ class SqlSink(Sink):
             raise DestinationError(f"{self._place}: {cause[0]}", "what is not committed stays owed") from None
 
     def _open_tables(self) -> None:
-        db, text, key = self._db, self._db.types["text"], self._db.types["key"]
+        db, text, key = self._db, self._db.type_of("text"), self._db.type_of("key")
         definitions = {
             BATCHES_TABLE: (
                 f"consumer {key}, table_name {key}, batch bigint, token {text}, unique (consumer, table_name)"
@@ -120,6 +128,9 @@ class SqlSink(Sink):
             log.warning("table %s is empty; `dirscand ingest --replay` loads it again", self._table.name)
             self._emptied = bool(had_rows)
 
+    def kinds(self) -> dict[str, str] | None:
+        return self._table.kinds() if self._table.is_ours else None
+
     def was_emptied(self) -> bool:
         emptied, self._emptied = self._emptied, False
         return emptied
@@ -133,12 +144,15 @@ class SqlSink(Sink):
         db, table = self._db, self._table
         groups: list[Rows] = [rows for payload in payloads for rows in payload]
         kinds: dict[str, str] = {}
+        ours: dict[str, str] = {}
         for rows in groups:
-            if len(rows.fields) <= db.max_columns:  # one such record must not use up all columns
-                widen(kinds, zip(rows.fields, rows.kinds))
+            ours |= rows.added
+            if len(rows.kinds) <= db.max_columns:  # one such record must not use up all columns
+                kinds |= {field: wider(kinds.get(field, "null"), kind) for field, kind in rows.kinds.items()}
         with self._explained():
             self._look_at_rows()
-            table.fit(kinds)
+            if groups:
+                table.fit(kinds, ours)
             erasures = erasures if self._with_origin and table.columns else []
             if erasures:  # made only now, so that plain loading does not pay for it
                 table.require_index(["_stream", "_record"], unique=False)
@@ -153,16 +167,18 @@ class SqlSink(Sink):
                     ),
                     (erasure.stream, erasure.first, erasure.end),
                 )
-            return [
-                Refusal(rows.streams[at], rows.numbers[at], cause)
-                for rows in groups
-                for at, cause in self._insert(rows)
-            ]
+            return [refusal for rows in groups for refusal in self._refusals(rows)]
+
+    def _refusals(self, rows: Rows) -> list[Refusal]:
+        causes = list(self._insert(rows))
+        places = [(stream, n) for stream, numbers in rows.places for n in numbers] if causes else []
+        return [Refusal(*places[at], cause) for at, cause in causes]
 
     def _insert(self, rows: Rows) -> Iterator[tuple[int, str]]:
         """Insert rows, and yield the place of each that is refused, with the reason."""
         db, table = self._db, self._table
-        names = [table.column(field) for field in rows.fields] + [*ORIGIN_COLUMNS] * self._with_origin
+        fields = list(rows.kinds)
+        names = [*map(table.column, fields), *map(table.own_column, rows.added)]
         columns = [name for name in names if name]
         if (
             columns == names
@@ -170,7 +186,7 @@ class SqlSink(Sink):
             and self._attempt(lambda: db.load(table.name, columns, rows.data)) is None
         ):
             return
-        keys = [rows.fields.index(field) if field in rows.fields else None for field in table.key]
+        keys = [fields.index(field) if field in fields else None for field in table.key]
         fit: list[tuple[int, Sequence[Any]]] = []
         for at, row in enumerate(db.rows(rows.data, len(names))):
             if any(key is None or row[key] is None for key in keys):
@@ -185,7 +201,8 @@ class SqlSink(Sink):
         statement = f"insert into {db.quote_table(table.name)} ({listed}) values ({marks})"
         if table.key:
             key = [str(table.column(field)) for field in table.key]
-            others = [*table.data_columns, *[*ORIGIN_COLUMNS] * self._with_origin]
+            rescued = [name for name in [table.own_column(RESCUED)] if name in table.columns]
+            others = [*table.data_columns, *self._file_columns, *rescued]
             statement += db.on_conflict(key, [name for name in others if name not in key])
         yield from self._insert_each(db.bind(statement), fit)
 

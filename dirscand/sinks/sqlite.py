@@ -4,7 +4,7 @@ import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any
 
 import msgspec
 
@@ -28,8 +28,6 @@ def _in_rows(values: list[Any], width: int) -> list[list[Any]]:
 class Sqlite(Dialect):
     errors = sqlite3.Error
     encode = staticmethod(flat_values)
-    # No declared types: with one, SQLite would turn "007" into 7, or 7 into "7".
-    types: ClassVar = dict.fromkeys(("null", "bool", "int", "long", "float", "json", "text", "key"), "")
     placeholder = "?"
     begin = "begin immediate"
     for_update = ""
@@ -49,6 +47,10 @@ class Sqlite(Dialect):
             self._path, self._file = path, os.stat(path)
         except (sqlite3.Error, OSError) as error:
             raise DestinationError(f"{path}: {reason(error)}") from None
+
+    def type_of(self, kind: str) -> str:
+        """None is declared: with one, SQLite would turn "007" into 7, or the decimal 0.10 into a float."""
+        return ""
 
     def is_in_place(self) -> bool:
         try:

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from zlib import crc32
 
 from dirscand.errors import DirscandError
-from dirscand.sinks.columns import wider
+from dirscand.records.fitting import RESCUED
+from dirscand.records.kinds import wider
+from dirscand.records.origins import FILE_COLUMNS, ORIGIN_COLUMNS
 from dirscand.sinks.dialect import Dialect
-from dirscand.sinks.rows import ORIGIN_COLUMNS
 
 FIELDS_TABLE = "_dirscand_columns"
 _THEIRS = "theirs"  # in place of a kind: the user made this column, and its type is left alone
@@ -38,9 +39,23 @@ class Table:
         }
 
     @property
-    def has_origin(self) -> bool:
-        """True of the tables that we make."""
-        return not self.columns or set(ORIGIN_COLUMNS) <= set(self.columns)
+    def is_ours(self) -> bool:
+        """Whether we made it, or will: its first column is then one that we chose the type of."""
+        made = {column for column, kind in self._known.values() if kind != _THEIRS}
+        return not self.columns or self.columns[0] in made or (bool(made) and self.columns[0] in FILE_COLUMNS)
+
+    def file_columns(self, wanted: Sequence[str] | None) -> tuple[str, ...]:
+        """Those that the table has are filled, whether or not they are `wanted`."""
+        wanted = [*ORIGIN_COLUMNS] if wanted is None and not self.columns else wanted
+        there = set(self.columns).difference(self.data_columns)
+        return tuple(name for name in FILE_COLUMNS if name in there or name in (wanted or ()))
+
+    def kinds(self) -> dict[str, str]:
+        return {field: "text" if kind == _THEIRS else kind for field, (_, kind) in self._known.items()}
+
+    def own_column(self, name: str) -> str:
+        """A table from before there was a `_rescued` may have given that name to a field."""
+        return f"{name}_" if name in self.data_columns else name
 
     @property
     def data_columns(self) -> list[str]:
@@ -57,12 +72,15 @@ class Table:
         yield
         self._db.unlock_definitions()
 
-    def fit(self, kinds: Mapping[str, str]) -> None:
-        """Make or widen columns for these fields. Fields beyond the limit on columns get none."""
+    def fit(self, kinds: Mapping[str, str], ours: Mapping[str, str]) -> None:
+        """Make or widen columns for these fields, and for ours. Fields beyond the limit get none."""
         kinds = dict.fromkeys(self.key, "null") | dict(kinds)
-        if any(self._change_for(field, kind) for field, kind in kinds.items()):
+        lacks_ours = any(self.own_column(name) not in self.columns for name in ours)
+        if lacks_ours or any(self._change_for(field, kind) for field, kind in kinds.items()):
             with self._changing():
-                self._add_columns({field: kind for field, kind in kinds.items() if field not in self._known})
+                self._add_columns(
+                    {field: kind for field, kind in kinds.items() if field not in self._known}, ours
+                )
                 for field, kind in kinds.items():
                     if field in self._known and (new := self._change_for(field, kind)):
                         column, old = self._known[field]
@@ -79,12 +97,14 @@ class Table:
         return None if old in (_THEIRS, wider(old, kind)) else wider(old, kind)
 
     def _type(self, field: str, kind: str) -> str:
-        return self._db.types["key" if field in self.key and kind in ("null", "text", "json") else kind]
+        return self._db.type_of(
+            "key" if field in self.key and kind in ("null", "string", "text", "json") else kind
+        )
 
-    def _add_columns(self, kinds: Mapping[str, str]) -> None:
-        db, origin = self._db, ORIGIN_COLUMNS if self.has_origin else {}
-        free = [name for name in self.columns if name not in origin and name not in self.data_columns]
-        taken = {_folded(name) for name in (*self.columns, *ORIGIN_COLUMNS, *db.reserved_columns)}
+    def _add_columns(self, kinds: Mapping[str, str], ours: Mapping[str, str]) -> None:
+        db, reserved = self._db, (*FILE_COLUMNS, RESCUED)
+        free = [name for name in self.columns if name not in reserved and name not in self.data_columns]
+        taken = {_folded(name) for name in (*self.columns, *reserved, *db.reserved_columns)}
         for same in (lambda name: name, _folded):  # exact names first
             for field in kinds:
                 match = next((name for name in free if same(name) == same(field)), None)
@@ -92,16 +112,21 @@ class Table:
                     free.remove(match)
                     self._remember(field, match, _THEIRS)
         definitions = []
-        room = db.max_columns - len(self.columns or origin)
+        room = max(0, db.max_columns - len({*self.columns, *ours, RESCUED}))
         for field in [field for field in kinds if field not in self._known and self._fits(field)][:room]:
             name = self._new_name(field, taken)
             self._remember(field, name, kinds[field])
             definitions.append(f"{db.quote(name)} {self._type(field, kinds[field])}")
+        lacking = {
+            self.own_column(name): kind
+            for name, kind in ours.items()
+            if self.own_column(name) not in self.columns
+        }
+        definitions += [f"{db.quote(name)} {db.type_of(kind)}" for name, kind in lacking.items()]
         if self.columns:
             for definition in definitions:
                 db.execute(f"alter table {self._quoted} add column {definition}")
         else:
-            definitions += [f"{db.quote(name)} {db.types[kind]}" for name, kind in origin.items()]
             db.execute(f"create table {self._quoted} ({', '.join(definitions)}){db.table_options}")
         self.columns = db.columns(self.name)
 

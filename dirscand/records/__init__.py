@@ -1,0 +1,1 @@
+"""Records as columns: their types, and the batch in which they reach a destination."""

@@ -13,3 +13,8 @@ HISTORIES = int(os.environ.get("HISTORIES", 120))
 def test_each_line_arrives_exactly_once(first):
     for seed in range(first, first + 20):
         play(seed)
+
+
+@pytest.mark.parametrize("seed", [11328, 18290], ids=["a copy on a reused inode", "a late writer far away"])
+def test_rare_histories(seed):
+    play(seed, 12)

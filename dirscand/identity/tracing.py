@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from dirscand.identity.links import Link, Links, has_inode_link, is_same_inode, nearest
 from dirscand.identity.model import Action, File, Match, Matches, Questions, Verdict
@@ -116,11 +117,17 @@ class Tracing:
     def _by_content(self) -> None:
         for number in self.without_file():
             try:
-                own = sorted(self._own_files(number), key=lambda pair: is_backup_file(pair[0]))
+                own = sorted(self._own_files(number), key=partial(self._doubt, number))
                 if not any(self._take_best(number, [file], reason) for file, reason in own):
                     self._follow_links(number, Shift.UP)
             except _Unanswered:
                 continue
+
+    def _doubt(self, number: int, own: tuple[File, Reason]) -> tuple[bool, bool]:
+        """Without generations, a mirror's copy app.log.1 may get the inode that app.log has just given up."""
+        file, at_path = own[0], self.files.get(self.streams[number].path)
+        is_twin = at_path is not None and at_path is not file and at_path.stamp.size == file.stamp.size
+        return is_backup_file(file), is_twin and file.inode_generation is None
 
     def _by_counting_down(self) -> None:
         """Only if nothing moved up. Else an expired app.log.7 would take the place of an equal app.log.1."""

@@ -75,9 +75,10 @@ class Widening:
             except OSError:
                 found = ()
         elif owed.claim == Claim.SELECTED and not (
-            self._limits.first_run or (entry and entry.position.extent > _SHORT)
+            self._limits.first_run or (self._limits.follows and entry and entry.position.extent > _SHORT)
         ):
             # After copytruncate, a log may start with all that was read of it: a header, or a banner.
+            # And a late writer may have filled a rotation that was empty. A follower has that one open.
             found = self._search.rotations_beyond_the_index(owed.path, self._target(owed.path))
             if self._passed_over and not entry:
                 key = keys.by_awaited_log(split_path(owed.path)[1])

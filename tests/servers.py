@@ -106,8 +106,12 @@ class Mariadb(Server):
     crash_signal = signal.SIGKILL
     program = shutil.which("mariadbd", path=os.environ["PATH"] + ":/usr/sbin")
 
+    def folders(self):
+        """A server that starts deletes the temporary tables in its tmpdir, whoever has made them."""
+        return [f"--datadir={self.data}", f"--tmpdir={self.folder}"]
+
     def install(self):
-        self.call("mariadb-install-db", "--no-defaults", f"--datadir={self.data}", "--skip-test-db")
+        self.call("mariadb-install-db", "--no-defaults", *self.folders(), "--skip-test-db")
         with open(f"{self.folder}/init.sql", "w") as file:
             file.write(
                 f"grant all on *.* to loader@'127.0.0.1' identified by '{PASSWORD}' with grant option;\n"
@@ -116,7 +120,7 @@ class Mariadb(Server):
 
     def command(self):
         places = [
-            f"--datadir={self.data}",
+            *self.folders(),
             f"--socket={self.folder}/socket",
             f"--init-file={self.folder}/init.sql",
         ]

@@ -18,6 +18,8 @@ FIRST_RELEASE = "7991404"
 OLD_COMMAND = """
 import os, sys
 sys.modules.update(pandas=None, numpy=None)  # slow to load
+from dirscand import mounts
+mounts.MOUNT_TABLE = os.devnull  # that release fails while any test has a mount named like "Åland"
 from dirscand.cli.app import run
 from dirscand.ingest.ledger import Ledger
 from dirscand.sinks import folder, sql

@@ -18,15 +18,23 @@ def import_extra(module: str, extra: str) -> ModuleType:
         ) from error
 
 
+class _NoPandas:
+    """An import hook. pyarrow's compiled code would take a None in `sys.modules` for the module."""
+
+    @staticmethod
+    def find_spec(name: str, path: object, target: object = None) -> None:
+        if name in ("pandas", "numpy"):
+            raise ModuleNotFoundError(f"{name} is kept out", name=name)
+
+
 def keep_pandas_out() -> None:
     """pyarrow and sqlite-utils load pandas and numpy if they are installed, which takes half a second.
 
     Only for a process that is ours alone.
     """
-    sys.modules.update(pandas=None, numpy=None)  # type: ignore[call-overload]
+    sys.meta_path.insert(0, _NoPandas())
 
 
 def let_pandas_in() -> None:
     """For plug-ins and Dask, which may need it."""
-    for name in [name for name in ("pandas", "numpy") if sys.modules.get(name, sys) is None]:
-        del sys.modules[name]
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _NoPandas)]

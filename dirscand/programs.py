@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+
+from dirscand.errors import reason
 
 
 def wait_or_kill(process: "subprocess.Popen[bytes]", timeout: float | None) -> int | None:
@@ -45,6 +47,27 @@ def pass_on_messages(process: "subprocess.Popen[bytes]") -> Callable[[], str]:
 
     (copier := threading.Thread(target=copy, daemon=True)).start()
     return last_line
+
+
+def run_program(
+    command: Sequence[str | bytes],
+    timeout: float | None,
+    running: "set[subprocess.Popen[bytes]] | None" = None,
+    output: int | None = None,
+) -> str | None:
+    """Returns why it failed, if it did. It is in `running` meanwhile."""
+    name, running = os.path.basename(os.fsdecode(command[0])), set() if running is None else running
+    try:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.PIPE, process_group=0
+        )
+    except OSError as error:
+        return f"{name} cannot be run: {reason(error)}"
+    running.add(process)
+    last_words = pass_on_messages(process)
+    status = wait_or_kill(process, timeout)
+    running.discard(process)
+    return None if status == 0 else ": ".join(filter(None, (f"{name} {describe_exit(status)}", last_words())))
 
 
 def kill_group(process: "subprocess.Popen[bytes]") -> None:

@@ -1,9 +1,12 @@
 """The Python interface."""
 
+import hashlib
 import logging
 import os
+import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -14,7 +17,8 @@ from dirscand.clock import SYSTEM_CLOCK
 from dirscand.config.configuration import Configuration
 from dirscand.dating.window import UNDATED, Window, to_datetime
 from dirscand.deliver.stats import RunStats
-from dirscand.errors import DirscandError
+from dirscand.errors import ConfigError, DirscandError
+from dirscand.problems import Problem
 from dirscand.state.fresh import Effort, FreshIndex
 from dirscand.storage.stamps import size_of
 from dirscand.text import storable
@@ -23,10 +27,12 @@ if TYPE_CHECKING:
     from dirscand.deliver.caller_target import CallerTarget
     from dirscand.deliver.run import ConsumerRun
     from dirscand.records.batch import Batch
+    from dirscand.sinks.base import Packing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Record = dict[str, Any]
+_ROLLED_BACK: Generator[Any, None, None] = (_ for _ in range(0))  # stands for the loop that starts over
 PathLike = str | os.PathLike[str]
 
 
@@ -91,6 +97,8 @@ class DirectoryScanner:
         self._source = configuration.source(
             source if isinstance(source, Mapping) else os.fspath(source), options
         )
+        if consumer and self._source.last_modified_start is None:
+            self._source = replace(self._source, last_modified_start="auto")
         self._view = FreshIndex(self._source, configuration.state)
         if not cached and not os.path.isdir(self._source.root):
             self._source.storage().require_root()
@@ -103,6 +111,8 @@ class DirectoryScanner:
         self._target: CallerTarget | None = None
         self._reading: Generator[list[Batch], None, None] | None = None
         self._stats = RunStats()
+        self._handed: list[Batch] = []
+        self._rolled_back: list[str | None] = []  # the batches since the last commit
 
     @property
     def files_scanned(self) -> int:
@@ -114,12 +124,29 @@ class DirectoryScanner:
         return self._stats.records
 
     @property
-    def problems(self) -> list[str]:
+    def problems(self) -> list[Problem]:
         """What was unreadable, rejected or set aside; the first few of each kind."""
-        return [*self._view.freshness.problems, *self._stats.problems, *self._stats.remarks]
+        return [
+            *map(Problem.of_text, self._view.freshness.problems),
+            *self._stats.problems,
+            *self._stats.remarks,
+        ]
+
+    @property
+    def batch_id(self) -> str | None:
+        """Of the latest batch. With `auto`, the same records have the same id when they come again."""
+        spans = [(s.stream, s.numbers[0], s.numbers[-1]) for batch in self._handed for s in batch.spans]
+        return hashlib.sha256(repr(spans).encode()).hexdigest()[:32] if spans else None
 
     def __iter__(self) -> Iterator[Record]:
-        for batches in self._batches():
+        return self._records(follow=False)
+
+    def follow(self) -> Iterator[Record]:
+        """The records that are owed, and then each new one as it comes. It needs `auto`."""
+        return self._records(follow=True)
+
+    def _records(self, *, follow: bool) -> Iterator[Record]:
+        for batches in self._batches(follow=follow):
             records = chain.from_iterable(batch.records() for batch in batches)
             yield from self._counted(records) if self._target else records
 
@@ -136,13 +163,27 @@ class DirectoryScanner:
             pairs = zip(keys, chain.from_iterable(batch.records() for batch in batches))
             yield from self._counted(pairs) if self._target else pairs
 
-    def batches(self) -> Iterator[list[Record]]:
+    def batches(self, *, follow: bool = False) -> Iterator[list[Record]]:
         """Lists of records, each from about a mebibyte of input."""
-        for batches in self._batches():
+        for batches in self._batches(follow=follow):
             records = list(chain.from_iterable(batch.records() for batch in batches))
             if self._target:
                 self._target.handed = len(records)
             yield records
+
+    def arrow_batches(self, *, follow: bool = False) -> Iterator[Any]:
+        """`pyarrow.RecordBatch`es, whose columns keep their types. With `follow`, it waits for more."""
+        from dirscand.records.arrow import as_record_batch
+
+        for batches in self._batches(follow=follow, as_columns=True, keeps_types=True):
+            reading = self._reading
+            for batch in batches:
+                self._handed = [batch]
+                if self._target:
+                    self._target.handed += batch.rows
+                yield as_record_batch(batch).replace_schema_metadata({"batch_id": self.batch_id})
+                if not self._goes_on(reading):
+                    break
 
     def files(self) -> list[File]:
         """Oldest first. With `auto`, the files that are owed; listing them marks nothing."""
@@ -189,9 +230,19 @@ class DirectoryScanner:
         """Mark what was handed out so far as delivered. Does nothing without `auto`."""
         if self._target:
             self._target.commit()
+            self._rolled_back = []
         if self._run and self._caught_up_at:
             self._run.health.succeeded(self._caught_up_at)
             self._caught_up_at = None
+
+    def rollback(self) -> None:
+        """What was handed out since the last `commit()` is owed again. A loop goes on with it."""
+        if self._target:
+            self._close_reading()
+            self._target.rollback()
+            self._caught_up_at = None
+            self._rolled_back.append(self.batch_id)
+            self._reading = _ROLLED_BACK
 
     def close(self) -> None:
         """What was handed out since the last `commit()` stays owed."""
@@ -220,10 +271,13 @@ class DirectoryScanner:
             log.info(note)
         return window
 
-    def _stop_reading(self) -> None:
+    def _close_reading(self) -> None:
         if self._reading:
             self._reading.close()
             self._reading = None
+
+    def _stop_reading(self) -> None:
+        self._close_reading()
         if self._target:
             self._target.set_aside()
 
@@ -233,8 +287,12 @@ class DirectoryScanner:
         from dirscand.deliver.run import ConsumerRun
 
         if not (self._run and self._target):
-            self._run = ConsumerRun(Consumer(self._source, self._consumer), self._view, clock=self._clock)
-            self._target = CallerTarget(self._run.ledger)
+            self._run = ConsumerRun(
+                Consumer(self._source, self._consumer).after_moves(self._view.state),
+                self._view,
+                clock=self._clock,
+            )
+            self._target = CallerTarget(self._run.ledger, self._run.handouts)
         return self._run, self._target
 
     def _owed(self, fresh: FreshIndex, window: Window) -> list[tuple[int, bytes, int]]:
@@ -250,35 +308,68 @@ class DirectoryScanner:
         reading = self._reading
         for target.handed, item in enumerate(items, 1):
             yield item
-            self._require_current(reading)
+            if not self._goes_on(reading):
+                return
 
-    def _require_current(self, reading: object) -> None:
-        if reading is not self._reading:
+    def _goes_on(self, reading: object) -> bool:
+        """False after a rollback."""
+        if self._reading not in (reading, _ROLLED_BACK):
             raise DirscandError(
                 "this loop cannot go on: the scanner was closed, or a later loop has taken over"
             )
+        return self._reading is reading
 
-    def _batches(self, *, as_columns: bool = False) -> "Iterator[list[Batch]]":
-        from dirscand.deliver.plain import read_window
+    def _batches(self, *, follow: bool = False, **packing: Any) -> "Iterator[list[Batch]]":
         from dirscand.readers.reader import require_readers
         from dirscand.sinks.base import Packing
 
-        started = self._clock.now()
+        if follow and not self._source.auto:
+            raise ConfigError('follow: needs start="auto", or a consumer')
         require_readers(self._source)
-        self._stop_reading()
-        window, self._stats = self._update(self._view), RunStats()
-        packing = Packing(as_columns=as_columns, file_columns=self._file_columns)
-        if self._source.auto:
-            run, target = self._auto()
-            target.packing = packing
-            steps = run.deliver(target, run.scope(window), self._stats)
-            self._reading = reading = (target.batches for _ in steps if target.batches)
-        else:
-            parcels = read_window(self._view, window, packing, self._stats)
-            self._reading = reading = (parcel.payload for parcel in parcels if parcel.payload)
-        for batches in reading:
-            yield batches
-            self._require_current(reading)
-            if self._run:
-                self._run.health.progressed()
-        self._caught_up_at = started
+        self._stats, self._rolled_back = RunStats(), []
+        while True:
+            started = self._clock.now()
+            self._stop_reading()
+            self._reading = reading = self._read(Packing(file_columns=self._file_columns, **packing), follow)
+            for self._handed in reading:
+                yield self._handed
+                if not self._goes_on(reading):
+                    break
+                if self._run:
+                    self._run.health.progressed()
+            else:
+                self._caught_up_at = started
+                return
+            if self._rolled_back.count(self._rolled_back[-1]) > 1:
+                if not follow:
+                    return log.warning("the same batch was rolled back twice, so it and the rest stay owed")
+                self._clock.sleep(1.0)
+
+    def _read(self, packing: "Packing", follow: bool) -> "Generator[list[Batch], None, None]":
+        from dirscand.deliver.plain import read_window
+
+        window = self._update(self._view)
+        if not self._source.auto:
+            with closing(read_window(self._view, window, packing, self._stats)) as parcels:
+                yield from (parcel.payload for parcel in parcels if parcel.payload)
+            return
+        run, target = self._auto()
+        target.packing = packing
+        with closing(
+            self._following(run, target) if follow else run.deliver(target, run.scope(window), self._stats)
+        ) as steps:
+            yield from (target.batches for _ in steps if target.batches)
+
+    def _following(self, run: "ConsumerRun", target: "CallerTarget") -> Generator[None, None, None]:
+        from dirscand.deliver.follow import Follower, Watching, changes
+
+        never, run.progress = threading.Event(), None
+        self._stats.names_leftovers_at_once = True
+        with (
+            closing(Watching(run, own_service=True)) as watching,
+            closing(Follower(run, target, never, self._stats)) as follower,
+        ):
+            for window in changes(run, watching, never):
+                yield from follower.steps(window)
+                if not target.has_uncommitted:  # so that an idle follower does not hold the ledger
+                    target.commit()

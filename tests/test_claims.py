@@ -182,7 +182,7 @@ def test_a_python_caller_that_fails(site):
 
 
 def test_files_that_nothing_reads_and_ends_that_stay_held(site):
-    path = site.write("a.xlsx", "x")
+    path = site.write("a.pdf", "x")
     site.run("ingest", site.root)
     assert "no reader takes 1 file" in site.run("status", "--check", status=3).stdout
     path.unlink()

@@ -184,3 +184,24 @@ def test_flatten(read):
     content = '{"a": {"b": {"c": 1}, "d": [{"e": 1}], "f": {}}, "a.b.c": 2}\n'
     records, _ = read("a.json", content, type="jsonfile", flatten=True)
     assert records == [{"a.b.c_2": 1, "a.d": [{"e": 1}], "a.f": {}, "a.b.c": 2}]
+
+
+def test_a_json_header_row_after_a_file_of_objects(site):
+    site.write("1.jsonl", '{"a":1}\n', mtime=1)
+    site.write("2.jsonl", '["name","city"]\n["Ann","Rome"]\n', mtime=2)
+    site.run("ingest", site.root, "--to", "out.db")
+    assert site.sql("select a, name from logs") == [(1, None), (None, "Ann")]
+
+
+def test_a_null_in_an_array_costs_only_itself(read):
+    assert read("a.json", '[{"a":1},null,{"a":2}]')[0] == [{"a": 1}, {"a": 2}]
+
+
+def test_parquet_with_nested_nanoseconds_and_impossible_dates(site):
+    import pyarrow as pa
+    from pyarrow.parquet import write_table
+
+    nested = pa.array([[1_700_000_000 * 10**9]], pa.list_(pa.timestamp("ns")))
+    write_table(pa.table({"c": nested}), site.root / "a.parquet")
+    write_table(pa.table({"c": pa.array([2**31 - 1], pa.date32())}), site.root / "b.parquet")
+    assert site.records("read", site.root, status=3) == [{"c": ["2023-11-14T22:13:20"]}]

@@ -104,7 +104,7 @@ def test_a_table_that_already_exists(site, db):
     db.sql('create table logs (id integer primary key, "Name" varchar(20) not null, own integer default 9)')
     site.write("a.csv", "id,name\n1,ann\n1,twin\n3,cy\n")
     site.write("b.json", jsonl({"id": 4}, {"id": 5, "name": "eve", "more": "x"}))
-    done = site.run("ingest", site.root, "--to", db.url, status=3)
+    done = site.run("ingest", site.root, "--to", db.url, "--new-columns", "add", status=3)
     assert db.sql("select * from logs order by id") == [
         (1, "ann", 9, None),
         (3, "cy", 9, None),

@@ -2,8 +2,10 @@
 
 import ast
 import gzip
+import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -26,6 +28,7 @@ LAYERS = [
         "storage",
         "state.folder",
         "state.locks",
+        "state.names",
         "dating",
         "identity.names",
         "config",
@@ -45,6 +48,7 @@ LAYERS = [
         "report",
         "daemon",
         "scanner",
+        "ingesting",
         "cli",
     ),
 ]
@@ -92,8 +96,9 @@ def test_examples(site, name):
 
 def test_pcp_recipe(site):
     for day in ("2021/01/01", time.strftime("%Y/%m/%d")):
-        for name in ("a.index", "a.meta"):
-            site.write(f"lustre/pcp/node1/{day}/{name}", mtime=1)
+        for name in ("a.index", "a.meta", "a.0.xz", "live.index", "live.meta"):
+            site.write(f"lustre/pcp/node1/{day}/{name}", "x", mtime=1)
+    site.write(f"lustre/pcp/node1/{day}/live.0", "x")
     site.write("../summarize", '#!/bin/sh\necho "summarized $1"').chmod(0o755)
     assert re.findall("summarized .*/node1/(.*)", follow(site, recipe("PCP"))) == [f"{day}/a.index"]
 
@@ -104,6 +109,44 @@ def test_slurm_recipe(site, db):
     site.write("var/log/sacct/2025-03-03.log", '7|ann|4|COMPLETED|a|"b\n')
     assert "gap of 1 day" in follow(site, recipe("Slurm"), **{"mysql://loader@db.example.org/hpc": db.url})
     assert db.sql("select job_id, ncpus, state, job_name from jobs") == [("7", 4, "COMPLETED", 'a|"b')]
+
+
+@pytest.mark.parametrize("db", ["mysql"], indirect=True)
+def test_xdmod_recipe(site, db, xdmod):
+    def count():
+        return db.sql("select count(*) from staging_storage_usage")[0][0]
+
+    layout = json.loads((xdmod / "config/staging_storage_usage.table.json").read_text())["table_definition"]
+    parts = [
+        f"{own['name']} {own['type']} {'' if own['nullable'] else 'not null'}"
+        f" {'default ' + own['default'] if 'default' in own else ''} {own.get('extra', '')}"
+        for own in layout["columns"]
+    ]
+    for index in layout["indexes"]:
+        kind = "primary key" if index["name"] == "PRIMARY" else "unique" if "is_unique" in index else "key"
+        parts.append(f"{kind} ({', '.join(index['columns'])})")
+    db.sql(f"create table staging_storage_usage ({', '.join(parts)})")
+    before = db.sql("describe staging_storage_usage")
+    root = shutil.copytree(xdmod / "data/storage", site.root / "srv/storage")
+    site.write("../aggregate-storage", "#!/bin/sh\necho aggregated").chmod(0o755)
+    site.env["PATH"] += f":{site.folder}"
+    printed = follow(site, page("docs/xdmod.md"), **{"mysql://xdmod@localhost/mod_shredder": db.url})
+    assert (count(), printed) == (3537, "aggregated\n")
+
+    db.sql("delete from staging_storage_usage where resource_name = 'recex' and dt like '2018-12-29%'")
+    assert "recex/data-2018-12-29.json" in site.run("verify", "--consumer", "xdmod", status=3).stdout
+    site.run("reload", "--consumer", "xdmod", "--day", "2018-12-29")
+    assert count() == 3537
+
+    site.config.write_text(site.config.read_text().replace(str(root), str(site.folder / "moved")))
+    shutil.copytree(root, site.folder / "moved")
+    shutil.rmtree(root)
+    assert site.run("ingest", "--consumer", "xdmod").stdout == ""
+    shutil.rmtree(site.state)
+    site.run("marks", "rebuild", "--consumer", "xdmod")
+    assert site.run("ingest", "--consumer", "xdmod").stdout == ""
+    site.run("verify", "--consumer", "xdmod")
+    assert count() == 3537 and db.sql("describe staging_storage_usage") == before
 
 
 def test_nginx_recipe(site):

@@ -140,7 +140,7 @@ def outcome(site, name, handler):
     source = {"handler": handler, "workers": 1}
     site.load(f"{name}.db", source=source, name=name)
     with site.consumer_run(f"{name}.db", source, name) as run:
-        rejects = sorted(run.ledger.rejects.rows())
+        rejects = sorted(row._replace(stream=0) for row in run.ledger.rejects.rows())
     columns = [own for (own,) in site.sql("select name from pragma_table_info('logs')", f"{name}.db")]
     listed = ", ".join(f'"{own}"' for own in sorted(columns) if own != "_stream")
     rows = site.sql(f"select {listed} from logs order by _file, _record", f"{name}.db")

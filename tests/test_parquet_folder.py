@@ -38,7 +38,7 @@ def test_earlier_files_get_new_and_wider_columns(site):
         (2, 2.5, None, '{"a":1}', None),
         (3, None, 5, None, '{"n":"x"}'),
     ]
-    assert [path.name for path in site.folder.glob(".*")] == []
+    assert [path.name for path in site.folder.glob(".*")] == [".out.dirscand"]
 
 
 def test_it_opens_while_a_follower_has_records_on_their_way(site):
@@ -98,4 +98,4 @@ def test_a_failure_at_each_step_of_publishing(site, monkeypatch, step):
         site.load(f"jsonl:{site.folder}/out")
     site.load(f"jsonl:{site.folder}/out")
     assert site.published() == [{"id": 1}]
-    assert len(list(site.folder.glob("out/.*"))) == 1
+    assert len([path for path in site.folder.glob("out/.*") if "manifest" not in path.name]) == 1

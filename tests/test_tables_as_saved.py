@@ -203,3 +203,21 @@ def test_check_shows_how_files_are_read(site):
     assert "columns: id (integer), name (string), amount (integer)" in shown
     assert '{"id":1,"name":"Ann","amount":10}' in shown
     assert "line 5: set aside: a row of totals" in shown
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,v\n1,a\n2,b\nid,v,w\n3,c,x\n4,d,y\n5,e,z\n",
+        "id,v\nAnn,a\nBo,b\nCy,Bern,CH\nDi,Graz,AT\nEd,Nice,FR\nFy,Pisa,IT\n",
+    ],
+)
+def test_narrow_rows_above_wider_ones_are_no_titles(read, content):
+    records, problems = read("a.csv", content)
+    assert [record["v"] for record in records] == ["a", "b"] and "rejected" in problems
+
+
+@pytest.mark.parametrize("rows", ["1;1,5\n2;2.5\n3;1.250\n", "2;2.5\n3;1.250\n1;1,5\n"])
+def test_a_number_between_both_decimal_marks_is_refused(read, rows):
+    records, problems = read("a.csv", "id;w\n" + rows, type="csvfile", types="auto")
+    assert sorted(record["id"] for record in records) == [1, 2] and "decimal" in problems

@@ -1,14 +1,13 @@
 """`dirscand ingest`"""
 
 from contextlib import closing
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from dirscand.cli.options import (
     Cached,
     ConsumerName,
-    FileColumns,
     Null,
     OptionalSource,
     Refresh,
@@ -27,37 +26,11 @@ from dirscand.report.consumers import backlog_of
 from dirscand.state.fresh import FreshIndex
 from dirscand.text import byte_size, counted
 
-_TO = "FILE.db, jsonl:DIR, parquet:DIR, postgresql://... or mysql://...; default: standard output."
 
-
-@with_setup()
+@with_setup(consumer_flags=True)
 def ingest(
     setup: Setup,
     source: OptionalSource = None,
-    to: Annotated[str | None, typer.Option(metavar="DESTINATION", help=_TO)] = None,
-    table: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the source's name.")] = None,
-    key: Annotated[list[str] | None, typer.Option(metavar="FIELDS", help="Upsert by these fields.")] = None,
-    on_rewrite: Annotated[
-        Literal["append", "replace"] | None, typer.Option(help="Whether a rewritten file's old rows stay.")
-    ] = None,
-    file_columns: FileColumns = None,
-    partition_by: Annotated[
-        list[str] | None, typer.Option(metavar="FIELDS", help="Give a folder Hive-style subfolders.")
-    ] = None,
-    program: Annotated[
-        str | None,
-        typer.Option(
-            "--exec", metavar="COMMAND", help="Hand each file to 'PROGRAM {}', or many to 'PROGRAM {+}'."
-        ),
-    ] = None,
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Programs to run at once.")] = None,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="How long a program may run.")
-    ] = None,
-    max_lag: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Have status report an older backlog.")
-    ] = None,
-    files: Annotated[bool, typer.Option("--files", help="Print paths, not records.")] = False,
     null: Null = False,
     consumer: ConsumerName = None,
     dry_run: Annotated[
@@ -74,17 +47,7 @@ def ingest(
     """
     if follow and (dry_run or replay or cached):
         raise ConfigError("--follow does not go with --dry-run, --replay or --cached")
-    flags = {
-        "to": to,
-        "table": table,
-        "key": key and ",".join(key),
-        "on_rewrite": on_rewrite,
-        "max_lag": max_lag,
-        "file_columns": file_columns,
-        "partition_by": partition_by and ",".join(partition_by),
-    }
-    flags_for_files = {"exec": program, "jobs": jobs, "timeout": timeout, "files": files}
-    chosen = setup.configuration.consumer(source, consumer, setup.flags, flags | flags_for_files)
+    chosen = setup.configuration.consumer(source, consumer, setup.flags, setup.consumer_flags)
     window, separator = chosen.source.window(), b"\0" if null else b"\n"
     with closing(setup.view(chosen.source)) as view:
         if dry_run:

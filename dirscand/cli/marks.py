@@ -2,13 +2,15 @@
 
 import logging
 import os
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Annotated
 
 import typer
 
+from dirscand.cli import marks_moving
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
 from dirscand.cli.output import exit_if, on_terminal, print_json, print_table, say, summarise
 from dirscand.dating.expressions import resolve_time
@@ -18,6 +20,7 @@ from dirscand.ledger import requests, schema
 from dirscand.ledger.backlog import Backlog, Scope
 from dirscand.ledger.ledger import Ledger, LedgerBusy
 from dirscand.report.consumers import consumers_of, describe, only_consumer
+from dirscand.state import names
 from dirscand.text import counted
 
 log = logging.getLogger(__name__)
@@ -28,10 +31,10 @@ def chosen_ledgers(setup: Setup, source: str | None, consumer: str | None) -> It
     """That consumer's, or all of that source's, or all."""
     configuration = setup.configuration
     configuration.state.prepare()
-    names = [consumer] if consumer else consumers_of(configuration, setup.source(source)) if source else None
+    wanted = [consumer] if consumer else consumers_of(configuration, setup.source(source)) if source else None
     found = False
     for ledger in Ledger.all(configuration.state):
-        if names is None or ledger.meta.name in names:
+        if wanted is None or ledger.meta.name in wanted:
             found = True
             yield ledger
     if consumer and not found:
@@ -41,7 +44,7 @@ def chosen_ledgers(setup: Setup, source: str | None, consumer: str | None) -> It
 @marks.callback()
 @with_setup(source_flags=False)
 def _top(setup: Setup, context: typer.Context, as_json: AsJson = False) -> None:
-    """List, reset or back up marks, or write off history.
+    """List, reset, rename, move, rebuild or back up marks.
 
     Example: dirscand marks skip /var/log/app --before 2024-01-01
     """
@@ -157,3 +160,11 @@ def backup(
         ledger.copy(target + ".part").close()
         os.replace(target + ".part", target)
         log.info("wrote %s", target)
+    with suppress(FileNotFoundError):  # which consumers were renamed, and which roots have moved
+        shutil.copyfile(
+            setup.configuration.state.path("ledger", names.FILE), os.path.join(folder, names.FILE)
+        )
+
+
+for command in (marks_moving.rename, marks_moving.forget, marks_moving.move, marks_moving.rebuild):
+    marks.command()(command)

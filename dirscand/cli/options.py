@@ -25,10 +25,8 @@ Sources = Annotated[
 ConsumerName = Annotated[str | None, typer.Option("--consumer", metavar="NAME", help="Whose mark to use.")]
 Cached = Annotated[bool, typer.Option("--cached", help="Use the index as it stands.")]
 Refresh = Annotated[bool, typer.Option("--refresh", help="Poll first, where the daemon polls.")]
-FileColumns = Annotated[
-    str | None,
-    typer.Option(metavar="LIST", help="Add any of _file, _record, _stream, _file_time, _loaded_at."),
-]
+_FILE_COLUMNS_HELP = "Add any of _file, _record, _stream, _file_time, _loaded_at."
+FileColumns = Annotated[str | None, typer.Option(metavar="LIST", help=_FILE_COLUMNS_HELP)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Null = Annotated[bool, typer.Option("--null", "-0", help="End each path with NUL.")]
 
@@ -72,6 +70,26 @@ SOURCE_FLAGS: tuple[_Flag, ...] = (
     ("workers", int, "N", "Cap on threads or processes."),
     ("scheduler", str, "ADDRESS", "Crawl and parse on this Dask cluster."),
 )
+CONSUMER_FLAGS: tuple[_Flag, ...] = (
+    ("to", str, "DESTINATION", "FILE.db, jsonl:DIR, parquet:DIR, postgresql://... or mysql://..."),
+    ("table", str, "NAME", "Default: the source's name."),
+    ("key", list[str], "FIELDS", "Keep the newest version of each."),
+    ("newest_by", str, "FIELD", "What orders those versions. Default: the file's time."),
+    ("columns", list[str], "COLUMN=FIELD", "Which field a column takes; may be repeated."),
+    ("constants", list[str], "COLUMN=VALUE", "A fixed value for a column; may be repeated."),
+    ("new_columns", str, "add|ignore|refuse", "For fields that the table has no column for."),
+    ("on_rewrite", str, "append|replace", "Whether a rewritten file's old rows stay."),
+    ("file_columns", str, "LIST", _FILE_COLUMNS_HELP),
+    ("partition_by", list[str], "FIELDS", "Give a folder Hive-style subfolders."),
+    ("after", str, "COMMAND", "Run this once records have arrived."),
+    ("exec", str, "COMMAND", "Hand each file to 'PROGRAM {}', or many to 'PROGRAM {+}'."),
+    ("companions", list[str], "SUFFIXES", "Files that must be there, and settled, with each."),
+    ("once", bool, None, "Do not hand a file over again when it changes."),
+    ("jobs", int, "N", "Programs to run at once."),
+    ("timeout", str, "DURATION", "How long a program may run."),
+    ("max_lag", str, "DURATION", "Have status report an older backlog."),
+    ("files", bool, None, "Print paths, not records."),
+)
 _SHORT_NAMES = {"last_modified_start": ["--start"], "last_modified_end": ["--end"]}
 
 
@@ -80,7 +98,8 @@ class Setup:
     """What the shared options said."""
 
     options: dict[str, Any]
-    flags: dict[str, Any]
+    flags: dict[str, Any]  # of the source
+    consumer_flags: dict[str, Any]
 
     def load(self, *, patient: bool = True) -> Configuration:
         defines = [define.partition("=") for define in self.options["define"] or ()]
@@ -129,6 +148,7 @@ def _parameter(name: str, kind: Any, metavar: str | None, text: str) -> inspect.
 
 def _parsed(flags: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in flags.items() if value not in (None, [])}
+    given |= {name: ",".join(given[name]) for name in ("key", "partition_by", "companions") if name in given}
     for name in ("handler", "handlers"):
         if given.get(name, "").lstrip().startswith(("{", "[")):
             import json
@@ -140,15 +160,17 @@ def _parsed(flags: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def with_setup(*, source_flags: bool = True) -> Callable[[Command], Command]:
+def with_setup(*, source_flags: bool = True, consumer_flags: bool = False) -> Callable[[Command], Command]:
     """Add the shared options to a command, which gets them as its first argument."""
-    tables = _SETUP_FLAGS, SOURCE_FLAGS if source_flags else ()
+    tables = CONSUMER_FLAGS * consumer_flags, _SETUP_FLAGS, SOURCE_FLAGS * source_flags
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**arguments: Any) -> None:
-            options, flags = ({flag[0]: arguments.pop(flag[0]) for flag in table} for table in tables)
-            command(Setup(options, _parsed(flags)), **arguments)
+            of_consumer, options, flags = (
+                {flag[0]: arguments.pop(flag[0]) for flag in table} for table in tables
+            )
+            command(Setup(options, _parsed(flags), _parsed(of_consumer)), **arguments)
 
         _, *own = inspect.signature(command).parameters.values()
         shared = [_parameter(*flag) for table in tables for flag in table]

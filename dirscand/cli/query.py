@@ -5,9 +5,10 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -29,6 +30,9 @@ from dirscand.state.fresh import FreshIndex
 from dirscand.storage.stamps import size_of
 from dirscand.text import byte_size, counted, printable
 
+if TYPE_CHECKING:
+    from dirscand.report.loaded import AllProgress
+
 log = logging.getLogger(__name__)
 Format = Literal["paths", "jsonl", "csv", "table"]
 _FIELDS = ("path", "last_modified", "size")
@@ -44,6 +48,10 @@ def query(
     null: Null = False,
     count: Annotated[bool, typer.Option("--count", help="Print only how many.")] = False,
     limit: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only the oldest N.")] = None,
+    loaded: Annotated[bool, typer.Option("--loaded", help="Only files that are safe to delete.")] = False,
+    to: Annotated[
+        str | None, typer.Option(metavar="FILE.db", help="Write a table, with each consumer's progress.")
+    ] = None,
     consumer: ConsumerName = None,
     cached: Cached = False,
     refresh: Refresh = False,
@@ -54,7 +62,10 @@ def query(
     """
     if null and style not in (None, "paths"):
         raise ConfigError("-0 goes with --format paths")
-    with closing(setup.view(chosen := setup.source(source))) as view:
+    chosen = setup.source(source)
+    if (loaded or to) and chosen.auto and setup.flags.get("last_modified_start") != "auto":
+        chosen = replace(chosen, last_modified_start=None)  # these are about the files that are not owed, too
+    with closing(setup.view(chosen)) as view, ExitStack() as stack:
         window = chosen.window()
         view.update(window, effort(cached, refresh), changes=chosen.auto)
         parts = (
@@ -62,7 +73,18 @@ def query(
             if chosen.auto
             else view.read(lambda index: index.files(window))
         )
-        if count and not chosen.auto:
+        if loaded or to:
+            progress = stack.enter_context(_progress(setup, view, consumer, needs_one=loaded))
+            parts = (
+                ([own for own in part if progress.is_safe_to_delete(own[1])] for part in parts)
+                if loaded
+                else parts
+            )
+        if to:
+            from dirscand.report.file_table import write_files
+
+            total = write_files(to, chosen.name, chosen.zone, _limited(parts, limit), progress)
+        elif count and not (chosen.auto or loaded):
             print(
                 total := min(
                     view.get(lambda index: index.count(window)), sys.maxsize if limit is None else limit
@@ -72,7 +94,12 @@ def query(
             style = style or ("table" if on_terminal() and not null else "paths")
             total, oldest = _show(view, _limited(parts, limit), None if count else style, null)
             window = Window(oldest, window.end) if chosen.auto and oldest is not None else window
-        what = counted(total, "file") + " owed" * chosen.auto
+        what = (
+            counted(total, "file")
+            + " owed" * chosen.auto
+            + " loaded in full" * loaded
+            + f" written to {to}" * bool(to)
+        )
         if window != EVERYTHING and (undated := view.get(lambda index: index.undated())):
             what += f"; {counted(undated, 'file')} without a time left out"
         summarise(view, what, window)
@@ -88,6 +115,21 @@ def _owed(setup: Setup, view: FreshIndex, window: Window, consumer: str | None) 
         files = backlog.owed()
         while part := [(owed.time, owed.path, size_of(owed.stamp)) for owed in islice(files, 10_000)]:
             yield part
+
+
+def _progress(
+    setup: Setup, view: FreshIndex, consumer: str | None, *, needs_one: bool
+) -> "AbstractContextManager[AllProgress]":
+    from dirscand.cli.day_two import require_intact
+    from dirscand.report.consumers import consumers_of
+    from dirscand.report.loaded import progress_of
+
+    names = [consumer] if consumer else consumers_of(setup.configuration, view.source, everywhere=True)
+    if needs_one and not names:
+        log.warning("%s has no consumer, so none of its files is loaded", view.source.name)
+    for name in names if needs_one else ():
+        require_intact(setup, name)
+    return progress_of(view.state, view.source, names)
 
 
 def _limited(parts: Iterable[list[Found]], limit: int | None) -> Iterator[list[Found]]:

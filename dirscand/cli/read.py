@@ -52,6 +52,6 @@ def read(
         else:
             sink = StreamSink(sys.stdout.buffer, columns)
             for parcel in read_window(view, window, sink.packing, stats):
-                sink.write([parcel.payload], [])
+                sink.write([parcel.payload], [], {})
         summarise(view, stats.summary(), stats.window or window)
     exit_if(view.freshness.problems or stats.incomplete)

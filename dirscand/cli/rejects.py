@@ -4,22 +4,25 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import typer
 
 from dirscand.cli.marks import chosen_ledgers
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
-from dirscand.cli.output import print_table
+from dirscand.cli.output import on_terminal, print_table, say
 from dirscand.deliver.stats import POSSIBLE_GAP
+from dirscand.errors import ConfigError
 from dirscand.ledger.health import acknowledge, health_of
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import place_of
 from dirscand.report.consumers import failed_files
 from dirscand.text import counted
 
 log = logging.getLogger(__name__)
 rejects = typer.Typer(invoke_without_command=True)
-_FIELDS = ("consumer", "path", "line", "record", "reason")
+_FIELDS = ("consumer", "path", "line", "record", "reason", "value", "content")
 
 
 @rejects.callback()
@@ -47,23 +50,44 @@ def list_rejects(
     _list(setup, source, consumer, as_json)
 
 
-def _rows(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
-    name = ledger.meta.name
+def _rows(setup: Setup, ledger: Ledger) -> Iterator[tuple[Any, ...]]:
+    name, configuration = ledger.meta.name, setup.configuration
     for path, note in failed_files(ledger):
-        yield name, os.fsdecode(path), None, None, note
+        yield name, os.fsdecode(path), None, None, note, None, None
     for gap in ledger.gaps():
-        yield name, os.fsdecode(gap.path), None, None, POSSIBLE_GAP
-    for reject in ledger.rejects.rows():
-        yield name, os.fsdecode(reject.path), reject.line or None, reject.number, reject.reason
+        yield name, os.fsdecode(gap.path), None, None, POSSIBLE_GAP, None, None
+    if ledger.rejects:
+        from dirscand.report.rejected import shown_rejects
+
+        handlers: tuple[Any, ...] = ()
+        with suppress(ConfigError):  # the ledger keeps no filters
+            if name in configuration.consumer_tables:
+                handlers = configuration.consumer(None, name, {}, {}).source.handlers
+        for reject, content, value in shown_rejects(ledger, handlers):
+            yield (
+                name,
+                os.fsdecode(reject.path),
+                reject.line or None,
+                reject.number,
+                reject.reason,
+                value,
+                content,
+            )
 
 
 def _list(setup: Setup, source: str | None, consumer: str | None, as_json: bool) -> None:
-    rows = (row for ledger in chosen_ledgers(setup, source, consumer) for row in _rows(ledger))
+    rows = (row for ledger in chosen_ledgers(setup, source, consumer) for row in _rows(setup, ledger))
     if as_json:
         for row in rows:
             print(json.dumps(dict(zip(_FIELDS, row))))
-    else:
-        print_table(_FIELDS, rows, right=("line", "record"))
+    elif not on_terminal():
+        print_table(_FIELDS, rows)
+    else:  # paths, reasons and records are all too long for columns
+        for name, path, line, number, reason, value, content in rows:
+            say(f"{name}: {path}" + ("" if number is None else f", {place_of(line, number)}"), bold=True)
+            for text in (reason, value is not None and f"value: {value}", content and f"record: {content}"):
+                if text:
+                    say(f"  {text}")
 
 
 @rejects.command()

@@ -155,7 +155,7 @@ class Configuration:
         return resolved or path
 
     def consumer(
-        self, spec: str | None, name: str | None, source_flags: Options, flags: Options
+        self, spec: str | Options | None, name: str | None, source_flags: Options, flags: Options
     ) -> "Consumer":
         """The consumer `name`, configured or not; with no name, the one that `flags` describe."""
         from dirscand.config.consumer import CONSUMER_CHECKS, build_consumer
@@ -178,7 +178,7 @@ class Configuration:
         source = self.source(spec, source_flags)
         if source.last_modified_start is None:
             source = replace(source, last_modified_start="auto")
-        return build_consumer(source, name, options, where, checker)
+        return build_consumer(source, name, options, where, checker).after_moves(self.state)
 
 
 def _from_here(checker: Checker) -> Checker:

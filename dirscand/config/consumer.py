@@ -4,7 +4,8 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 from dirscand.config import checks
@@ -12,6 +13,8 @@ from dirscand.config.checks import Check, Checker
 from dirscand.config.handlers import command_words, program_path
 from dirscand.config.source import Source
 from dirscand.naming import digest_of
+from dirscand.state.folder import State
+from dirscand.state.names import names_in
 from dirscand.text import storable
 
 _SERVERS = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
@@ -64,6 +67,33 @@ class Consumer:
     max_lag: float | None = None
     file_columns: tuple[str, ...] | None = None  # None: as the destination has them by default
     partition_by: tuple[str, ...] = ()
+    columns: tuple[tuple[str, str], ...] = ()  # each with its field
+    constants: tuple[tuple[str, Any], ...] = ()
+    new_columns: str | None = None  # None: by whose table it is
+    newest_by: str | None = None
+    after: tuple[str, ...] = ()
+    companions: tuple[str, ...] = ()
+    once: bool = False
+
+    def as_stored(self, state: State) -> "Consumer":
+        """Under the name that it first had, by which its destination knows it."""
+        return replace(self, given_name=names_in(state).stored(self.name))
+
+    def after_moves(self, state: State) -> "Consumer":
+        """One without a name keeps that which it had at its root's earlier place."""
+        for root, name in () if self.given_name else names_in(state).moved.get(self.source.root, ()):
+            # The default table is named for the root.
+            selection, was_named = (
+                replace(self.source.selection, root=root),
+                os.fsdecode(os.path.basename(root)),
+            )
+            for source_name in (self.source.name, was_named):
+                before = replace(self, source=replace(self.source, selection=selection, name=source_name))
+                if before.name == name:
+                    return replace(
+                        self, given_name=name, given_table=before.table if self.to.has_tables else None
+                    )
+        return self
 
     @property
     def folder_id(self) -> str:
@@ -72,13 +102,9 @@ class Consumer:
 
     @property
     def work_folder(self) -> str | None:
-        """Where a Parquet folder's files are until they are whole."""
+        """For a Parquet folder's manifest, and its files until they are whole."""
         above, name = os.path.split(self.to.target)
-        return (
-            os.path.join(above, f".{name[:100]}.dirscand-{self.folder_id}")
-            if self.to.kind == "parquet"
-            else None
-        )
+        return os.path.join(above, f".{name[:100]}.dirscand") if self.to.kind == "parquet" else None
 
     @property
     def table(self) -> str:
@@ -124,9 +150,38 @@ def _destination(value: Any, where: str, checker: Checker) -> Destination:
 def _command(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
     words = command_words(value, where, checker)
     one, several = any("{}" in word for word in words[1:]), words[1:].count("{+}")
-    if one + several != 1:
-        raise ValueError("needs a program, then either {} (one file) or one {+} (many files)")
+    if one + several > 1 or not (one or several or any("{dir}" in word for word in words[1:])):
+        raise ValueError(
+            "needs a program, then {} (one file), one {+} (many files) or {dir} (a folder of links)"
+        )
     return (program_path(words[0], checker), *words[1:])
+
+
+def _program(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
+    if not (words := command_words(value, where, checker)):
+        raise ValueError("needs a program")
+    return (program_path(words[0], checker), *words[1:])
+
+
+def _pairs(check: Check) -> Check:
+    """A table; or, as a flag, a list of NAME=VALUE."""
+
+    def pairs(value: Any, where: str, checker: Checker) -> tuple[tuple[str, Any], ...]:
+        if isinstance(value, list) and all(isinstance(item, str) and "=" in item for item in value):
+            value = dict(pair.split("=", 1) for item in value for pair in re.split(r",(?=[^,=]+=)", item))
+        if not isinstance(value, Mapping):
+            raise ValueError(f"expected a table, or COLUMN=VALUE as a flag, got {checks.kind_of(value)}")
+        return tuple(
+            (name, check(own, where, checker)) for name, own in value.items() if not name.startswith("#")
+        )
+
+    return pairs
+
+
+def _constant(value: Any, where: str, checker: Checker) -> Any:
+    if not isinstance(value, str | int | float | date):
+        raise ValueError(f"expected text, a number or a date, got {checks.kind_of(value)}")
+    return checks.text(value, where, checker) if isinstance(value, str) else value
 
 
 def _file_columns(value: Any, where: str, checker: Checker) -> tuple[str, ...]:
@@ -151,6 +206,13 @@ CONSUMER_CHECKS: dict[str, Check] = {
     "in_daemon": checks.boolean,
     "max_lag": checks.interval,
     "file_columns": _file_columns,
+    "columns": _pairs(checks.filled_text),
+    "constants": _pairs(_constant),
+    "new_columns": checks.choice("add", "ignore", "refuse"),
+    "newest_by": checks.filled_text,
+    "after": _program,
+    "companions": checks.many(checks.filled_text, commas=True),
+    "once": checks.boolean,
     "partition_by": checks.many(checks.filled_text, commas=True),
 }
 
@@ -174,9 +236,20 @@ def build_consumer(
     if sum(bool(options.get(key)) for key in ("to", "exec", "files")) > 1:
         checker.problems.append(f"{prefix}to: give only one of to, exec and files")
     if not consumer.to.has_tables and not checker.problems:
-        for key in ("table", "key", "on_rewrite"):
-            if options.get(key) not in (None, (), "append"):
+        for key in ("table", "key", "columns", "constants", "new_columns"):
+            if options.get(key):
                 checker.problems.append(f"{prefix}{key}: needs a database as the destination")
+        if consumer.on_rewrite == "replace" and consumer.to.kind not in _FOLDERS:
+            checker.problems.append(f"{prefix}on_rewrite: needs a database or a folder as the destination")
+    mistakes = {
+        "newest_by: needs key": consumer.newest_by and not consumer.key,
+        "companions: needs exec or files": consumer.companions and not consumer.hands_over_files,
+        "once: needs exec or files": consumer.once and not consumer.hands_over_files,
+        "exec: {group} needs the source's group_by": "{group}" in " ".join(consumer.exec)
+        and not source.group_by,
+        "constants: a column is in columns too": dict(consumer.columns).keys() & dict(consumer.constants),
+    }
+    checker.problems += [prefix + message for message, is_made in mistakes.items() if is_made]
     if consumer.partition_by and consumer.to.kind not in _FOLDERS:
         checker.problems.append(f"{prefix}partition_by: needs a folder as the destination")
     if consumer.file_columns and consumer.hands_over_files:

@@ -1,30 +1,36 @@
 """Deliver to a Python caller, who says when what it was handed counts as delivered."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from dirscand.deliver.messages import Parcel
+from dirscand.deliver.handouts import Handouts, as_owed
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.lineage import Head
-from dirscand.ledger.model import EntryState, Update
-from dirscand.records.batch import Batch
+from dirscand.ledger.model import Update
+
+if TYPE_CHECKING:
+    from dirscand.deliver.messages import Parcel
+    from dirscand.records.batch import Batch
 
 
 class CallerTarget(Target):
     """Progress goes into an open transaction of the ledger, which only `commit` ends."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, handouts: Handouts) -> None:
         super().__init__(ledger)
         self.batches: list[Batch] = []  # for the caller, wherever the loop yields
         self.handed = 0  # the caller's count of the records that it has had from those
+        self.has_uncommitted = False
+        self._handouts = handouts
         self._updates: list[Update] = []
 
-    def add(self, parcel: Parcel, stats: RunStats) -> Iterator[None]:
+    def add(self, parcel: "Parcel", stats: RunStats) -> Iterator[None]:
         """Going on from the yield says that all of the parcel was handed out."""
         self._updates, self.batches, self.handed = parcel.updates, parcel.payload or [], 0
+        self._handouts.note(parcel.updates, is_urgent=bool(self.batches))
+        self.has_uncommitted |= bool(self.batches)
         stats.add(parcel.updates)
         stats.rescued.update(parcel.rescued)
         yield
@@ -41,22 +47,26 @@ class CallerTarget(Target):
         self._updates, self.batches = [], []
 
     def record_progress(self) -> None:
-        """Put into the ledger as much of the latest parcel as was handed out."""
-        left, done = self.handed, []
-        for step, update in enumerate(self._updates):
+        """Put the latest parcel into the ledger, with what was not handed out as still owed."""
+        left, updates = self.handed, self._updates
+        for step, update in enumerate(updates):
             if left < update.records:
                 spans = (span for batch in self.batches for span in batch.spans if span.step == step)
-                numbers = [number for span in spans for number in span.numbers]
-                unseen = replace(update.entry, state=EntryState.PARTIAL, redo_from=numbers[left])
-                done += [replace(update, entry=unseen)] * (left > 0)
+                unseen = [number for span in spans for number in span.numbers][left]
+                updates = [*updates[:step], *as_owed(updates[step:], {update.entry.stream: unseen})]
                 break
             left -= update.records
-            done.append(update)
-        if done:
+        if updates:
             self.ledger.begin()
             self.save_decisions()
-            self.ledger.apply(done, Head(self.ledger.meta.batch + 1))
+            self.ledger.apply(updates, Head(self.ledger.meta.batch + 1))
 
     def commit(self) -> None:
         self.record_progress()
-        self.ledger.commit()
+        self._handouts.commit()
+        self.has_uncommitted = self.handed < sum(update.records for update in self._updates)
+
+    def rollback(self) -> None:
+        self._updates, self.batches, self.has_uncommitted = [], [], False
+        self.ledger.rollback()
+        self._handouts.recover()

@@ -1,23 +1,29 @@
 """Find which files are ready to be handed over whole. They are statted, and never opened."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from dirscand.deliver.companions import Companions
 from dirscand.deliver.messages import Parcel, ReadJob, SecondLook
 from dirscand.deliver.resuming import failed, second_look
+from dirscand.deliver.target import Handing
 from dirscand.identity.terms import Terms
-from dirscand.ledger.model import Entry, EntryState, Update, stream_ids
+from dirscand.ledger.model import Entry, EntryState, Reason, Update, stream_ids
 from dirscand.readers.position import HANDED_OVER, START
 from dirscand.storage.stamps import same_inode, same_size_and_mtime
 
+_PASSED_OVER = "it has changed since it was handed over, which it is only once"
+_LONGEST_WAIT = 60.0  # of a single run, for a file that has companions; a live archive never settles
 
-def examine_files(jobs: Iterable[ReadJob], terms: Terms) -> Iterator[Parcel]:
+
+def examine_files(jobs: Iterable[ReadJob], terms: Terms, handing: Handing) -> Iterator[Parcel]:
     """One parcel for each file, and only when it is asked for: the program before it may run for hours.
 
-    An update that has a record stands for a file to hand over.
+    An update that has a record stands for a file to hand over. Its companions are the payload.
     """
-    ids = stream_ids()
+    ids, companions = stream_ids(), Companions(handing.companions, terms)
     for job in jobs:
         owed, known, now = job.owed, job.entry, terms.clock.now()
         before = known or Entry(owed.path, owed.stamp, EntryState.PARTIAL, next(ids), owed.time)
@@ -47,13 +53,34 @@ def examine_files(jobs: Iterable[ReadJob], terms: Terms) -> Iterator[Parcel]:
             watched=None,
             redo_from=None,
         )
-        ages = terms.ages(stat, known, now)
         if before.has_content and is_same and before.redo_from is None:
+            entry = replace(entry, note=before.note if before.note == _PASSED_OVER else None)
             yield Parcel(None, [Update(entry)] * (entry != before), [])
-        elif ages.quiet >= terms.settle:
-            yield Parcel(None, [Update(entry, records=1, completes=True)], [])
-        else:
-            note = "it may still be being written"
-            held = replace(entry, state=EntryState.HELD, position=START, note=note, since=ages.since)
-            again = SecondLook(replace(owed, stamp=stat.stamp, known=True), terms.settle - ages.quiet)
-            yield Parcel(None, [Update(held)] * (held != before), [again])
+            continue
+        is_rewrite = before.reason is Reason.REWRITTEN and before.state is EntryState.PARTIAL
+        if handing.once and before.redo_from is None and (before.has_content or is_rewrite):
+            yield Parcel(None, [Update(replace(entry, note=_PASSED_OVER), is_passed_over=True)], [])
+            continue
+        ages, beside = terms.ages(stat, known, now), companions.of(owed.path, now)
+        wait = terms.settle - min(ages.quiet, beside.quiet)
+        if wait <= 0 and not beside.missing:
+            yield Parcel(beside.paths, [Update(entry, records=1, completes=True)], [])
+            continue
+        note = (
+            f"its companion {beside.missing} is missing"
+            if beside.missing
+            else "it may still be being written"
+        )
+        # While a companion is being written, the file has not been waiting in vain.
+        since = math.floor(now / 60) * 60.0 if beside.quiet < terms.settle <= ages.quiet else ages.since
+        held = replace(
+            entry,
+            state=EntryState.HELD,
+            position=START,
+            note=note,
+            since=since,
+            reason=Reason.UNKNOWN_CONTENT,
+        )
+        waits = not beside.missing and (not handing.companions or wait <= _LONGEST_WAIT)
+        again = SecondLook(replace(owed, stamp=stat.stamp, known=True), wait)
+        yield Parcel(None, [Update(held)] * (held != before), [again] * waits)

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 from dirscand.backoff import Backoff
@@ -33,7 +33,8 @@ class Follower:
         self.stats = stats
         self._run, self._target, self._stop = run, target, stop
         self._kept = KeptFiles(run.ledger, run.read_options(target, follows=True).terms)
-        self._revisited = self._revisited_all = self._verified = -float("inf")
+        self._revisited = self._revisited_all = self._verified = self._next_after = -float("inf")
+        self._after_backoff, self._after_fails = Backoff(_LONGEST_PAUSE), False
         if not target.whole_files:
             self._kept.keep(list(run.ledger.entries_in(*REVISITED)))
 
@@ -41,9 +42,12 @@ class Follower:
         self._kept.close()
 
     def catch_up(self, window: Window) -> None:
+        self._run.work(self.steps(window), self.stats, self._stop.is_set)
+
+    def steps(self, window: Window) -> Generator[None, None, None]:
         run, target, stats, now = self._run, self._target, self.stats, self._run.clock.monotonic()
         stats.start_over()
-        started = run.clock.now()
+        started, before = run.clock.now(), (stats.files, stats.records)
         if now - self._verified >= _VERIFY_EVERY:  # each commit checks for itself too
             self._verified = now
             target.verify()
@@ -52,20 +56,30 @@ class Follower:
         if everything or now - self._revisited >= _REVISIT_EVERY:
             self._revisited, self._revisited_all = now, now if everything else self._revisited_all
             states = tuple(state for state in REVISITED if everything or state is not EntryState.SAMPLED)
-            run.work(self._drained(), stats, self._stop.is_set)
+            yield from self._drained()
         scope = run.scope(window)._replace(
             revisits=states, is_due=lambda entry: self._is_due(entry, everything), after=run.progress
         )
-        run.work(run.deliver(target, scope, stats, self._kept), stats, self._stop.is_set)
-        if not self._stop.is_set():
-            target.flush_if_due(final=False)
+        yield from run.deliver(target, scope, stats, self._kept)
+        target.flush_if_due(final=False)
+        if (
+            before == (stats.files, stats.records)
+            and not target.has_unpublished()
+            and now >= self._next_after
+        ):
+            self._after_fails = not run.run_after(stats)
+            self._next_after = (
+                run.clock.monotonic() + self._after_backoff.after_failure(0) if self._after_fails else now
+            )
+        if not self._after_fails:
+            self._after_backoff = Backoff(_LONGEST_PAUSE)
             run.health.succeeded(started, at_once=False)
         if target.was_emptied():
             run.health.note_emptied(f"table {run.consumer.table}")
 
     def _drained(self) -> Generator[None, None, None]:
         for parcel in self._kept.drain(self._run.read_options(self._target, follows=True)):
-            self._target.decisions.adopt(parcel.reliance)
+            self._target.reading[1].adopt(parcel.reliance)
             yield from self._target.add(parcel, self.stats)
         yield from self._target.flush(self.stats)
 
@@ -89,7 +103,7 @@ def follow(
     """
     stats, backoff = RunStats(names_leftovers_at_once=True), Backoff(_LONGEST_PAUSE)
     target: Target | None = open_target(run, separator=separator)
-    with closing(_Watching(run, own_service)) as watching:
+    with closing(Watching(run, own_service)) as watching:
         while target or not stop.is_set():
             started = run.clock.monotonic()
             try:
@@ -105,7 +119,7 @@ def follow(
     return stats
 
 
-class _Watching:
+class Watching:
     """Keeps the follower's index fresh."""
 
     def __init__(self, run: ConsumerRun, own_service: bool) -> None:
@@ -133,20 +147,26 @@ class _Watching:
             self._service.stop()
 
 
-def _keep_up(run: ConsumerRun, follower: Follower, watching: _Watching, stop: threading.Event) -> None:
-    consumer, stats = run.consumer, follower.stats
-    seen, reported = None, stats.files
-    next_sync = next_report = 0.0
+def changes(run: ConsumerRun, watching: Watching, stop: threading.Event) -> Iterator[Window]:
+    """Yields the window whenever something may be owed."""
+    seen, next_sync = None, 0.0
     while not stop.is_set():
-        now, window = run.clock.monotonic(), consumer.source.window()
+        now, window = run.clock.monotonic(), run.consumer.source.window()
         if due := now >= next_sync:
             run.ledger.require_in_place()
             next_sync = watching.sync(window) + run.clock.monotonic()
         sequence = run.fresh.get(lambda index: index.sequence)
         if due or sequence != seen:
             seen = sequence
-            follower.catch_up(window)
-        if now >= next_report and stats.files > reported:
+            yield window
+        stop.wait(_LOOK_EVERY)
+
+
+def _keep_up(run: ConsumerRun, follower: Follower, watching: Watching, stop: threading.Event) -> None:
+    consumer, stats = run.consumer, follower.stats
+    reported, next_report = stats.files, 0.0
+    for window in changes(run, watching, stop):
+        follower.catch_up(window)
+        if (now := run.clock.monotonic()) >= next_report and stats.files > reported:
             log.info("%s: %s so far", consumer.name, stats.summary(records=not consumer.hands_over_files))
             next_report, reported = now + _REPORT_EVERY, stats.files
-        stop.wait(_LOOK_EVERY)

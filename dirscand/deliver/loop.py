@@ -90,7 +90,9 @@ class Delivery:
 
         jobs = (self._job(owed) if owed.known else ReadJob(owed) for owed in work.oldest_first())
         for parcel in (
-            examine_files(jobs, self._terms) if self._target.whole_files else self._pipeline.read(jobs)
+            examine_files(jobs, self._terms, self._target.handing)
+            if self._target.whole_files
+            else self._pipeline.read(jobs)
         ):
             yield from self._take(parcel)
         yield from self._target.flush(self._stats)

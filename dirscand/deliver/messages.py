@@ -41,7 +41,12 @@ class ReadOptions(NamedTuple):
     @property
     def parsing(self) -> Parsing:
         shape = self.shape
-        return Parsing(self.packing.takes_json and not shape.needs_columns, shape.needs_columns, shape.native)
+        return Parsing(
+            self.packing.takes_json and not shape.needs_columns,
+            shape.needs_columns,
+            shape.native,
+            self.packing.exact,
+        )
 
 
 def shape_for(source: Source, packing: Packing) -> Shape:

@@ -28,8 +28,8 @@ def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iter
         shaper = Shaper(options.shape, decisions, options.terms.clock.now())
         for batch in shaper.batches(_pieces(chunks, parcel)):
             encoded.append(packing.encode(batch))
-            _note_rescued(batch, parcel)
-        _note_refused(shaper.refused, chunks, parcel)
+            note_rescued(batch, parcel)
+        note_refused(shaper.refused, parcel)
         chunks.clear()
 
     def finished() -> Parcel:
@@ -63,7 +63,15 @@ def _pieces(chunks: dict[int, Chunk], parcel: Parcel) -> list[Piece]:
         Piece(
             chunk.records,
             chunk.reader,
-            Span(chunk.numbers, entry.origin or entry.path, entry.stream, entry.time, step),
+            Span(
+                chunk.numbers,
+                entry.origin or entry.path,
+                entry.stream,
+                entry.time,
+                step,
+                chunk.lines,
+                chunk.numbers[0],
+            ),
             entry.position.context,
         )
         for step, chunk in chunks.items()
@@ -71,17 +79,18 @@ def _pieces(chunks: dict[int, Chunk], parcel: Parcel) -> list[Piece]:
     ]
 
 
-def _note_refused(refused: list[tuple[Span, int, str]], chunks: dict[int, Chunk], parcel: Parcel) -> None:
+def note_refused(refused: list[tuple[Span, int, str]], parcel: Parcel) -> None:
     rejects: dict[int, list[Reject]] = defaultdict(list)
     for span, number, reason in refused:
-        chunk = chunks[span.step]
-        rejects[span.step].append(Reject(number, chunk.lines[number - chunk.numbers[0]], reason))
+        rejects[span.step].append(Reject(number, span.line_of(number), reason))
     for step, own in rejects.items():
         update = parcel.updates[step]
         own.sort(key=lambda reject: reject.number)
-        parcel.updates[step] = replace(update, records=update.records - len(own), rejects=tuple(own))
+        parcel.updates[step] = replace(
+            update, records=update.records - len(own), rejects=(*update.rejects, *own)
+        )
 
 
-def _note_rescued(batch: Batch, parcel: Parcel) -> None:
+def note_rescued(batch: Batch, parcel: Parcel) -> None:
     for column in [column for column in batch.added if column.field == RESCUED]:
         parcel.rescued.update(Counter(field for own in column.values if own is not ABSENT for field in own))

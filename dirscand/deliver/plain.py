@@ -1,6 +1,6 @@
 """Read the files of a plain window, with no ledger."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
 
 from dirscand.clock import SYSTEM_CLOCK
@@ -18,11 +18,15 @@ from dirscand.state.fresh import FreshIndex
 
 
 def read_window(
-    fresh: FreshIndex, window: Window, packing: Packing, stats: RunStats
+    fresh: FreshIndex,
+    window: Window,
+    packing: Packing,
+    stats: RunStats,
+    takes: Callable[[bytes], bool] = bool,
 ) -> Generator[Parcel, None, None]:
     source = fresh.source
     parts = fresh.read(lambda index: index.files(window, with_stamps=True))
-    jobs = (ReadJob(Owed(*found)) for part in parts for found in part)
+    jobs = (ReadJob(Owed(*found)) for part in parts for found in part if takes(found[1]))
     files, size = fresh.get(lambda index: index.volume(window))
     terms = Terms(fresh.storage, SYSTEM_CLOCK, handlers_of(source))
     options = ReadOptions(terms, packing, shape_for(source, packing), Decisions())

@@ -50,7 +50,7 @@ class FileRead:
         self._before = self._entry = job.entry
         self._now = options.terms.clock.now()
         self._ages = options.terms.ages(file.stat, job.entry, self._now)
-        self._erasures = [Erasure(stream) for stream in job.entry.withdraws]
+        self._erasures = [Erasure(stream, is_correction=True) for stream in job.entry.withdraws]
         self._had_news = False
         self._is_plain = True
 
@@ -107,7 +107,7 @@ class FileRead:
     def _finish(self) -> None:
         entry, position = self._entry, self._entry.position
         if entry.stale_rows:  # the readers' options may number the records otherwise than before
-            self._erasures.append(Erasure(entry.stream, position.count + bool(position.tail)))
+            self._erasures.append(Erasure(entry.stream, position.records))
         at_line_end = bool(position.lines) and not (position.tail or position.by_count)
         at_line_end |= (
             bool(position.tail) and self._is_plain and self._file.read(position.extent - 1, 1) == b"\n"
@@ -192,7 +192,7 @@ class FileRead:
 
     def _unread(self, file: RecordFile) -> Iterator[Chunk]:
         end, redo_from, retry = self._entry.position, self._entry.redo_from, self._job.retry
-        delivered = end.count + bool(end.tail)
+        delivered = end.records
         # Where every record was rejected, the fix may well be one that numbers them differently.
         if redo_from == 0 or (retry and retry.issuperset(range(delivered))):
             stale_rows = max(delivered, self._entry.stale_rows)

@@ -6,8 +6,8 @@ import os
 import sqlite3
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Self
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -15,6 +15,7 @@ from dirscand.clock import SYSTEM_CLOCK, Clock
 from dirscand.config.consumer import Consumer
 from dirscand.crawl.rules import rules_for
 from dirscand.dating.window import DAY, Window
+from dirscand.deliver.handouts import Handouts
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.errors import ConfigError, DirscandError, reason, require_program
@@ -27,6 +28,7 @@ from dirscand.ledger.model import UNFINISHED, EntryState
 from dirscand.readers.choosing import handlers_of
 from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
+from dirscand.state.names import names_in
 from dirscand.text import byte_size, counted
 
 if TYPE_CHECKING:
@@ -57,21 +59,43 @@ def _redirection() -> str | None:
 def open_target(run: "ConsumerRun", *, replay: bool = False, separator: bytes = b"\n") -> Target:
     """The consumer's own destination or program."""
     consumer = run.consumer
-    if consumer.exec:
-        require_program("exec", consumer.exec[0])
+    for key, command in (("exec", consumer.exec), ("after", consumer.after)):
+        if command:
+            require_program(key, command[0])
     if consumer.hands_over_files:
         from dirscand.deliver.path_target import PathTarget
 
         return PathTarget(consumer, run.ledger, run.clock, separator)
+    if run.ledger.meta.transforms and run.ledger.meta.batch and not run.transform:
+        raise ConfigError(
+            f"consumer {consumer.name} loads through a transform, and this run has none",
+            "use dirscand.ingest with that transform; replay=True loads a window again",
+        )
+    run.ledger.meta.transforms = int(bool(run.transform))
+    if run.transform:
+        from dirscand.deliver.transforming import TransformingTarget
+
+        return TransformingTarget(
+            consumer, run.ledger, run.fresh.state, run.clock, run.transform, replay=replay
+        )
     from dirscand.deliver.sink_target import SinkTarget
 
-    return SinkTarget(consumer, run.ledger, run.clock, replay=replay)
+    return SinkTarget(consumer, run.ledger, run.fresh.state, run.clock, replay=replay)
 
 
 class ConsumerRun:
     def __init__(
-        self, consumer: Consumer, fresh: FreshIndex, *, moves_mark: bool = True, clock: Clock = SYSTEM_CLOCK
+        self,
+        consumer: Consumer,
+        fresh: FreshIndex,
+        *,
+        moves_mark: bool = True,
+        clock: Clock = SYSTEM_CLOCK,
+        transform: Callable[[Any], Any] | None = None,
     ) -> None:
+        if new_name := names_in(fresh.state).new_name(consumer.name):
+            raise ConfigError(f"consumer {consumer.name} was renamed", f"it is {new_name} now")
+        self.transform = transform
         self.consumer, self.fresh, self.clock = consumer, fresh, clock
         self.progress: Progress | None = None  # of the last backlog that was worked off
         self._search: Search | None = None
@@ -82,6 +106,9 @@ class ConsumerRun:
                 self.ledger = ledger.copy()
         self.health = HealthRecorder(fresh.state, consumer.name, clock, consumer.max_lag, keeps=moves_mark)
         try:
+            self.handouts = Handouts(fresh.state, consumer.name, self.ledger)
+            if moves_mark:
+                self.handouts.recover()
             requests.inherit_floor(self.ledger, fresh.state, consumer.source.root)
             self._is_new = moves_mark and not self.ledger.meta.name
             self._introduce(moves_mark)
@@ -124,12 +151,20 @@ class ConsumerRun:
         if ((meta.kind or kind) == "files") != (kind == "files") and meta.batch:
             raise ConfigError(f"consumer {consumer.name} takes {meta.target}", "use another name for this")
         with self.ledger.writing():
+            if meta.root not in (None, consumer.source.root):
+                from dirscand.deliver.moving import follow_root
+
+                follow_root(self.ledger, consumer.source, self.fresh.state)
             self.ledger.set_root(consumer.source.root)
             if meta.target != consumer.target and meta.batch and not meta.token and kind == "stored":
                 # Without tokens, the number of batches alone would make another destination look like ours.
                 self.ledger.lineage.move_to(Head(meta.batch, "moved"), shared_until=0)
             meta.name, meta.target, meta.kind = consumer.name, consumer.target, kind
-            meta.source = os.fsencode(consumer.source.name)
+            meta.source, meta.key = os.fsencode(consumer.source.name), "\0".join(consumer.key)
+            plain = [own for own in handlers_of(consumer.source) if not own.filters]
+            meta.handlers = msgspec.json.encode(
+                [replace(own, plugin_options="{}", record_schema_path=None) for own in plain]
+            )
 
     def obey_requests(self) -> None:
         handlers = msgspec.json.encode([asdict(handler) for handler in handlers_of(self.consumer.source)])
@@ -151,10 +186,53 @@ class ConsumerRun:
         with closing(open_target(self, replay=replay, separator=separator)) as target:
             self.work(self.deliver(target, self.scope(window, replay=replay), stats), stats)
             target.flush_if_due(final=True)
-        self.health.succeeded(started)
+        self.finish(stats, started)
         if replay:
             self.health.note_emptied(None)
         return stats
+
+    def reload(self, request: requests.Reload) -> RunStats:
+        stats = RunStats()
+        with closing(open_target(self)) as target:
+            self.work(self._requested_reload(target, stats, None), stats)  # one that a stopped run has left
+            self.ledger.meta.reload = msgspec.msgpack.encode(request)
+            self.work(self._requested_reload(target, stats, None), stats)
+        self.run_after(stats)
+        return stats
+
+    def finish(self, stats: RunStats, started: float) -> None:
+        if self.run_after(stats):
+            self.health.succeeded(started)
+
+    def run_after(self, stats: RunStats) -> bool:
+        """Returns whether it is owed no more."""
+        if not self.consumer.after:
+            return True
+        from dirscand.deliver.after import run_after
+
+        if failure := run_after(self.consumer, self.ledger):
+            stats.add_failure(failure)
+            self.health.failed(failure)
+        return not failure
+
+    def _requested_reload(
+        self, target: Target, stats: RunStats, kept: "KeptFiles | None"
+    ) -> Generator[None, None, None]:
+        if not (packed := self.ledger.meta.reload):
+            return
+        request = msgspec.msgpack.decode(packed, type=requests.Reload)
+        self.fresh.update(window := Window(request.start, request.end), changes=True)
+        target.is_reloading = True
+        try:
+            if target.can_withdraw:
+                yield from self._deliver(
+                    target, self.scope(window, replay=True)._replace(reload=request), stats, kept
+                )
+                target.flush_if_due(final=True)
+        finally:
+            target.is_reloading = False
+        self.ledger.meta.reload = None
+        self.health.note_emptied(None)
 
     def deliver(
         self, target: Target, scope: Scope, stats: RunStats, kept: "KeptFiles | None" = None
@@ -163,6 +241,12 @@ class ConsumerRun:
 
         A follower passes the files that it has `kept` open.
         """
+        yield from self._requested_reload(target, stats, kept)
+        yield from self._deliver(target, scope, stats, kept)
+
+    def _deliver(
+        self, target: Target, scope: Scope, stats: RunStats, kept: "KeptFiles | None"
+    ) -> Iterator[None]:
         self.obey_requests()
         ledger, source = self.ledger, self.consumer.source
         with closing(self.fresh.get(lambda index: Backlog(index, ledger, scope))) as backlog:
@@ -179,9 +263,14 @@ class ConsumerRun:
             stats.window = scope.window if self._is_new or not source.auto else backlog.shown_window()
             self._is_new = False
             if scope.replay:
-                requests.owe_window(ledger, scope.window, backlog.work)
-                if self.consumer.on_rewrite == "replace" and target.can_withdraw:
-                    requests.withdraw_rewritten(ledger, backlog.work)
+                requests.owe_window(
+                    ledger, scope.window, backlog.work, scope.reload.takes if scope.reload else lambda _: True
+                )
+                if (scope.reload or self.consumer.on_rewrite == "replace") and target.can_withdraw:
+                    also_logs = not source.selection.dated_by_stat  # such a file stands for its period
+                    requests.withdraw_rewritten(
+                        ledger, backlog.work, target.loaded_entries(), also_logs=also_logs
+                    )
                 backlog.add_revisits()
             if backlog.work:
                 yield from self._work_off(backlog, target, scope, stats, kept)
@@ -189,7 +278,7 @@ class ConsumerRun:
             if ledger.meta.history_until is None:
                 ledger.meta.history_until = max(backlog.newest_ctime, self.fresh.index.newest_ctime())
             backlog.move_mark()
-            self.progress = backlog.progress
+            self.progress = self.progress if scope.reload else backlog.progress
         now = self.clock.now()
         if abs(now - ledger.meta.tidied) >= min(source.retention, DAY):
             ledger.expire(now - source.retention)
@@ -217,7 +306,7 @@ class ConsumerRun:
             widening = Widening(self.ledger, self.fresh.index, storage, scope.rules, self._search, limits)
         target.expect(backlog.files)
         with ExitStack() as stack:
-            pool = Pool(source.workers, source.scheduler, may_fork=not target.packing.gives_objects)
+            pool = Pool(source.workers, source.scheduler, may_fork=not target.reading[0].gives_objects)
             stack.enter_context(closing(pool))
             options = self.read_options(target, follows=kept is not None)
             pipeline = Pipeline(
@@ -242,15 +331,18 @@ class ConsumerRun:
             self.ledger.meta.history_until,
             target.whole_files,
         )
-        if not target.can_withdraw or chosen == "append":
+        if target.is_reloading:
+            on_rewrite = (
+                OnRewrite.WITHDRAW_CORRECTED if source.selection.dated_by_stat else OnRewrite.WITHDRAW
+            )
+        elif not target.can_withdraw or chosen == "append":
             on_rewrite = OnRewrite.KEEP
         elif chosen == "replace":
             on_rewrite = OnRewrite.WITHDRAW
         else:  # a file that is dated by its name or directory stands for its period
             on_rewrite = OnRewrite.ASK if source.selection.dated_by_stat else OnRewrite.WITHDRAW_CORRECTED
-        return ReadOptions(
-            terms, target.packing, shape_for(source, target.packing), target.decisions, True, on_rewrite
-        )
+        packing, decisions = target.reading
+        return ReadOptions(terms, packing, shape_for(source, packing), decisions, True, on_rewrite)
 
     def work(
         self,

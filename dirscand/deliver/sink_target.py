@@ -9,21 +9,24 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from dirscand.clock import Clock
 from dirscand.config.consumer import Consumer
+from dirscand.deliver.manifesting import all_facts, entries_of, facts_after, has_moved
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
 from dirscand.errors import DirscandError
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.lineage import Head, Relation
-from dirscand.ledger.model import Reject, Update
+from dirscand.ledger.model import Entry, Erasure, Reject, Update
 from dirscand.ledger.requests import owe_again
 from dirscand.sinks.base import Refusal
 from dirscand.sinks.destinations import open_sink
+from dirscand.state.folder import State
 from dirscand.text import counted
 
 if TYPE_CHECKING:
@@ -35,12 +38,19 @@ _BATCH_FILES = 12_000
 _BATCH_SECONDS = 1.0
 
 
+def _moving() -> Any:
+    """A run with nothing owed loads no reader."""
+    return import_module("dirscand.deliver.moving")
+
+
 class SinkTarget(Target):
-    def __init__(self, consumer: Consumer, ledger: Ledger, clock: Clock, *, replay: bool) -> None:
+    def __init__(
+        self, consumer: Consumer, ledger: Ledger, state: State, clock: Clock, *, replay: bool
+    ) -> None:
         super().__init__(ledger)
-        self._consumer, self._clock = consumer, clock
-        self._sink = open_sink(consumer)
-        self.packing, self.can_withdraw = self._sink.packing, self._sink.can_withdraw
+        self._consumer, self._state, self._clock = consumer, state, clock
+        self._stored = consumer.as_stored(state)
+        self._sink = open_sink(self._stored)
         self._payloads: list[object] = []
         self._updates: list[Update] = []
         self._size = 0
@@ -52,17 +62,23 @@ class SinkTarget(Target):
             self.close()
             raise
 
+    @property
+    def can_withdraw(self) -> bool:  # type: ignore[override]
+        is_asked = self.is_reloading or self._consumer.on_rewrite == "replace"
+        return self._sink.can_withdraw and (self._sink.withdraws_unasked or is_asked)
+
     def _recover(self, theirs: Head | None, replay: bool) -> bool:
         """Settle a batch that was on its way, and notice a destination that is not as we left it.
 
         Returns whether the destination can be asked what it has.
         """
-        ledger, meta = self.ledger, self.ledger.meta
+        ledger, meta, self.packing = self.ledger, self.ledger.meta, self._sink.packing
         if replay and self._consumer.to.has_tables and not self._sink.replaces and theirs and theirs.number:
             raise DirscandError(
                 f"a replay would double rows: table {self._consumer.table} has no _file, _record and _stream",
                 "pass --key, or drop the table",
             )
+        is_new = not meta.batch
         with ledger.writing():
             if (pending := ledger.pending()) is not None:
                 if theirs == Head(meta.batch + 1, meta.pending_token):
@@ -72,6 +88,13 @@ class SinkTarget(Target):
                 meta.pending = None
             if theirs is not None and (relation := ledger.lineage.relation_of(theirs)) is not Relation.SAME:
                 self._reconcile(theirs, relation, accept=replay or bool(meta.adopt))
+            if theirs == Head() and not meta.adopt and is_new:
+                with self._sink.inspection() as seen:
+                    if seen.loaders():
+                        _moving().require_other_files(self._consumer, seen, self._state)
+            if theirs and theirs.number and (meta.owes_manifest or not self._sink.has_manifest()):
+                self._sink.inherit(all_facts(ledger, self._clock.now()))
+            meta.owes_manifest = 0
             if (kinds := self._sink.kinds()) is not None:
                 self.decisions.reset(kinds, only_kinds=bool(kinds))
                 self.save_decisions()
@@ -81,6 +104,15 @@ class SinkTarget(Target):
     def _reconcile(self, theirs: Head, relation: Relation, *, accept: bool) -> None:
         ours, target = self.ledger.meta.batch, self._consumer.target
         if relation is Relation.STRANGER:
+            has_manifest = self._sink.has_manifest()
+            if has_manifest and accept:  # so that what is delivered again takes its own rows' place
+                with self._sink.inspection() as seen:
+                    is_reset = bool(self.ledger.meta.adopt)
+                    _moving().rebuild(self.ledger, seen.files(self._stored.name), theirs, self._clock.now())
+                _moving().follow_root(self.ledger, self._consumer.source, self._state)
+                if is_reset:
+                    owe_again(self.ledger, -1)
+                return
             if not accept:
                 known = f"{ours} others" if 0 < theirs.number <= ours else str(ours)
                 raise DirscandError(
@@ -88,7 +120,12 @@ class SinkTarget(Target):
                         f"{target} has {counted(theirs.number, 'load')} from"
                         f" this consumer, and the ledger knows of {known}"
                     ),
-                    "use the state folder that made them; or pass --replay, and accept repeats",
+                    "use the state folder that made them; or "
+                    + (
+                        "run `dirscand marks rebuild`, with this command's source and options"
+                        if has_manifest
+                        else "pass --replay, and accept repeats"
+                    ),
                 )
             self.ledger.lineage.move_to(theirs, shared_until=0)
             return
@@ -113,6 +150,14 @@ class SinkTarget(Target):
     def verify(self) -> None:
         if self._counts_batches and (theirs := self._sink.head()) != self.ledger.lineage.head:
             self._recover(theirs, replay=False)
+
+    def loaded_entries(self) -> Iterator[Entry]:
+        with self._sink.inspection() as seen:
+            found = [facts.entry for facts in seen.files(self._stored.name) if facts.records]
+        return iter(found)
+
+    def has_unpublished(self) -> bool:
+        return self._sink.has_unpublished()
 
     def was_emptied(self) -> bool:
         return self._sink.was_emptied()
@@ -140,15 +185,26 @@ class SinkTarget(Target):
     def _commit(self, stats: RunStats) -> None:
         payloads, updates, ledger = self._payloads, self._updates, self.ledger
         self._payloads, self._updates, self._size = [], [], 0
-        erasures = [erasure for update in updates for erasure in update.erasures]
-        if payloads or (erasures and self._sink.can_withdraw):
-            _note_refusals(updates, self._sink.write(payloads, erasures))
-            head = Head(ledger.meta.batch + 1, self._token)
+        erasures = [
+            own for update in updates if update.erasures for own in _erasures_of(update)
+        ] * self.can_withdraw
+        if (
+            payloads
+            or erasures
+            or (self._counts_batches and ledger.meta.batch and any(map(_changes_manifest, updates)))
+        ):
+            entries = entries_of(updates) if self._counts_batches else {}
+            _note_refusals(updates, self._sink.write(payloads, erasures, entries))
+            head, files = (
+                Head(ledger.meta.batch + 1, self._token),
+                facts_after(ledger, updates, entries, self._clock.now()),
+            )
             with ledger.writing():
                 self.save_decisions()
+                ledger.meta.owes_after |= bool(self._consumer.after and (payloads or erasures))
                 if self._counts_batches:
                     ledger.note(updates, self._token)
-            self._sink.commit(head)
+            self._sink.commit(head, files)
             ledger.apply(updates, head)
         elif updates:
             ledger.apply(updates)
@@ -161,14 +217,28 @@ class SinkTarget(Target):
         self._sink.close()
 
 
+def _changes_manifest(update: Update) -> bool:
+    """Without bringing a record."""
+    return bool(update.size) or has_moved(update)
+
+
+def _erasures_of(update: Update) -> Iterator[Erasure]:
+    """A replay leaves the row of a record that it cannot read this time."""
+    for erasure in update.erasures:
+        is_replay = erasure.stream == update.entry.stream and erasure.end == update.end
+        faults = sorted(reject.number for reject in update.rejects if reject.is_fault and is_replay)
+        ranges = zip([erasure.first, *(number + 1 for number in faults)], [*faults, erasure.end])
+        yield from (replace(erasure, first=first, end=end) for first, end in ranges if first < end)
+
+
 def _note_refusals(updates: list[Update], refusals: list[Refusal]) -> None:
     places: dict[int, list[int]] = defaultdict(list)
     for at, update in enumerate(updates) if refusals else ():
         places[update.entry.stream].append(at)
     refused: dict[int, list[Reject]] = defaultdict(list)
-    for stream, number, reason in refusals:
+    for stream, number, line, reason in refusals:
         at = next(at for at in places[stream] if updates[at].first <= number < updates[at].end)
-        refused[at].append(Reject(number, 0, reason))
+        refused[at].append(Reject(number, line, reason))
     for at, rejects in refused.items():
         update = updates[at]
         updates[at] = replace(

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from dirscand.dating.window import Window
-from dirscand.ledger.model import Entry, EntryState, Update, place_of
+from dirscand.ledger.model import Entry, EntryState, Reject, Update, place_of
+from dirscand.problems import Problem
 from dirscand.text import counted
 
 log = logging.getLogger(__name__)
@@ -29,10 +30,11 @@ class RunStats:
     held: int = 0
     unhandled: int = 0
     written_off: int = 0
+    passed_over: int = 0
     gaps: int = 0
     rows_left: int = 0
-    problems: list[str] = field(default_factory=list)
-    remarks: list[str] = field(default_factory=list)  # on what was set aside
+    problems: list[Problem] = field(default_factory=list)
+    remarks: list[Problem] = field(default_factory=list)  # on what was set aside
     _named: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -48,22 +50,28 @@ class RunStats:
         for update in updates:
             self.records += update.records
             self.files += update.completes
-            if update.rejects or update.entry.state >= EntryState.HELD or update.rows_left:
+            if (
+                update.rejects
+                or update.entry.state >= EntryState.HELD
+                or update.rows_left
+                or update.is_passed_over
+            ):
                 self._add_trouble(update)
 
     def _add_trouble(self, update: Update) -> None:
         entry = update.entry
         faults = [reject for reject in update.rejects if reject.is_fault]
+        others = [reject for reject in update.rejects if reject.reason and not reject.is_fault]
         self.rejects += len(faults)
-        self.set_aside += len(update.rejects) - len(faults)
+        self.set_aside += len(others)
         self.rows_left += update.rows_left
+        self.passed_over += update.is_passed_over
         for reject in faults[:_NAMED]:
-            self._say(
-                "reject", entry.path, f", {place_of(reject.line, reject.number)}: rejected: {reject.reason}"
+            self._say("reject", entry.path, f": rejected: {reject.reason}", reject=reject)
+        for reject in others[:_NAMED]:
+            self.remarks += self._say(
+                "set aside", entry.path, f": {reject.reason}", problem=False, reject=reject
             )
-        for reject in [reject for reject in update.rejects if not reject.is_fault][:_NAMED]:
-            words = f", {place_of(reject.line, reject.number)}: {reject.reason}"
-            self.remarks += self._say("set aside", entry.path, words, problem=False)
         if update.gap:
             self.gaps += 1
             self._say("gap", entry.path, f": {POSSIBLE_GAP}; if logs go outside the root, set rotated_to")
@@ -91,13 +99,23 @@ class RunStats:
     def add_vanished(self, path: bytes) -> None:
         self._say("vanished", path, ": it went away before it could be read", problem=False)
 
-    def _say(self, kind: str, path: bytes, words: str, *, problem: bool = True) -> list[str]:
+    def add_failure(self, reason: str) -> None:
+        log.warning(reason)
+        self.problems.append(Problem.of(reason, None, reason))
+
+    def _say(
+        self, kind: str, path: bytes, words: str, *, problem: bool = True, reject: Reject | None = None
+    ) -> list[Problem]:
         self._named[kind] = self._named.get(kind, 0) + 1
         if self._named[kind] > _NAMED:
             return []
-        log.warning(message := os.fsdecode(path) + words)
-        self.problems += [message] * problem
-        return [message]
+        name, place = os.fsdecode(path), f", {place_of(reject.line, reject.number)}" if reject else ""
+        reason = reject.reason if reject else words.removeprefix(": ").removeprefix("failed: ")
+        line, number = (reject.line or None, reject.number) if reject else (None, None)
+        said = Problem.of(name + place + words, name, reason, line, number)
+        log.warning(said)
+        self.problems += [said] * problem
+        return [said]
 
     def summary(self, *, records: bool = True) -> str:
         text = counted(self.files, "file")
@@ -111,6 +129,7 @@ class RunStats:
             f"rescued, as they did not fit the type of {fields} (see _rescued)": self.rescued
             and counted(self.rescued.total(), "value"),
             "failed": self.failed and counted(self.failed, "file"),
+            "changed, and not handed over again": self.passed_over and counted(self.passed_over, "file"),
             "held": self.held and counted(self.held, "file"),
             "without a handler": self.unhandled and counted(self.unhandled, "file"),
             "below the floor of `marks skip`": self.written_off and counted(self.written_off, "file"),

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dirscand.deliver.stats import RunStats
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.model import Entry
 from dirscand.records.decisions import Decisions
 from dirscand.sinks.base import Packing
 
@@ -13,16 +14,35 @@ if TYPE_CHECKING:
     from dirscand.deliver.messages import Parcel
 
 
+class Handing(NamedTuple):
+    companions: tuple[str, ...] = ()
+    once: bool = False
+
+
 class Target(ABC):
     """It puts an update into the ledger when, and only when, the records in it count as delivered."""
 
     packing = Packing()
     whole_files = False  # it takes paths, not records
+    handing = Handing()  # how, if so
     can_withdraw = False  # rows that it has had
+    is_reloading = False
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.decisions = Decisions.unpacked(ledger.meta.columns)
+
+    @property
+    def reading(self) -> tuple[Packing, Decisions]:
+        """What readers go by."""
+        return self.packing, self.decisions
+
+    def loaded_entries(self) -> Iterator[Entry]:
+        """Those that the destination says it has rows of."""
+        return iter(())
+
+    def has_unpublished(self) -> bool:
+        return False
 
     def save_decisions(self) -> None:
         """Before the records that were shaped by them count as delivered."""

@@ -264,7 +264,7 @@ class _Bookkeeping:
         elif successor:
             entry = replace(entry, rewritten=True)
             if policy is not OnRewrite.KEEP and not loss.possible_gap:
-                rows_left = old.position.count + bool(old.position.tail)
+                rows_left = old.position.records
         if entry != old or loss.possible_gap:
             self._lost[id(old)] = Update(entry, gap=loss.possible_gap, rows_left=rows_left)
 

@@ -14,6 +14,7 @@ from dirscand.ledger import keys
 from dirscand.ledger.blocks import Outline
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import UNFINISHED, WRITTEN_OFF, Entry, EntryState, stream_ids
+from dirscand.ledger.requests import Reload
 from dirscand.ledger.worklist import Claim, Owed, Worklist
 from dirscand.storage.base import as_directory, split_path
 from dirscand.storage.stamps import NANO, Stamp, ctimes, shows_no_change, size_of, sizes, split_stamps
@@ -38,6 +39,7 @@ class Scope(NamedTuple):
     revisits: Collection[EntryState] = UNFINISHED  # entries to look at although their stamp is unchanged
     is_due: Callable[[Entry], bool] = lambda _: True  # which of those
     after: Progress | None = None  # a follower's last round
+    reload: Reload | None = None  # a replay of only these files, which replaces their rows
 
 
 class Backlog:
@@ -110,7 +112,7 @@ class Backlog:
             self.newest_ctime = max(self.newest_ctime, *ctimes(block.stamps))
             oldest = min(times)
             if (
-                not known
+                not (known or self._scope.reload)
                 and block.reached
                 and max(start, self._floor or start) <= oldest
                 and max(times) <= end
@@ -125,6 +127,8 @@ class Backlog:
             if had and shows_no_change(stamp, had.stamp) and not (everything or newly_selected):
                 continue
             if not (owed := self._as_owed(block.prefix, name, time, stamp, had is not None)):
+                continue
+            if self._scope.reload and not self._scope.reload.takes(owed.path):
                 continue
             if block.reached and start <= owed.time <= end:
                 changed.append(owed)
@@ -165,6 +169,8 @@ class Backlog:
             (prefix, name), listed = split_path(entry.path), self.work.get(entry.path)
             if (listed and listed.claim != Claim.VANISHED) or entry.path in self.below_floor:
                 continue
+            if self._scope.reload and not self._scope.reload.takes(entry.path) and entry.redo_from is None:
+                continue
             if found := self._index.lookup(prefix, name):
                 owed = self._as_owed(prefix, name, *found, known=True)
             elif entry.indexed:
@@ -202,7 +208,7 @@ class Backlog:
     def move_mark(self) -> None:
         """Call once each owed file is delivered, or has an entry that says why not."""
         meta = self._ledger.meta
-        if (meta.index, meta.mark) != self.progress[:2]:
+        if (meta.index, meta.mark) != self.progress[:2] and not self._scope.reload:
             with self._ledger.writing():
                 meta.index, meta.mark = self.progress[:2]
 

@@ -123,6 +123,10 @@ class Ledger:
     def commit(self) -> None:
         self.connection.commit()
 
+    def rollback(self) -> None:
+        self.connection.rollback()
+        self._blocks.drop_cache()
+
     def copy(self, path: str = "") -> "Ledger":
         """With no `path`, a private copy, on which a run moves no mark."""
         connection = sqlite3.connect(path, isolation_level=None)
@@ -170,6 +174,14 @@ class Ledger:
             for (data,) in self._execute("select data from former"):
                 self.store(msgspec.msgpack.decode(data, type=list[Entry]))
             self._execute("drop table former")
+
+    def move_root(self, root: bytes) -> None:
+        """The files have moved or were copied, and are now at the same places under `root`."""
+        before = self._prefix
+        with self.writing():
+            self.meta.root, self.meta.mark, self.meta.owes_manifest = root, None, 1
+            self._prefix = self._root_prefix()
+            self.rejects.move(lambda path: self._absolute(path.removeprefix(before)))
 
     def require_in_place(self) -> None:
         """A run that went on with a deleted or replaced ledger would lose all its progress."""

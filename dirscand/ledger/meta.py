@@ -36,6 +36,11 @@ class LedgerMeta:
     readers = _Fact[str | None](None)  # a digest of the handlers
     columns = _Fact(b"")  # the packed Decisions
 
+    source_columns = _Fact(b"")  # the same before a transform
+    transforms = _Fact(0)  # the destination holds what a Python function has made of the records
+    handlers = _Fact(b"")  # as JSON, without filters and plug-ins' options, which may hold secrets
+    key = _Fact("")  # its fields, joined by NUL
+
     index = _Fact[str | None](None)  # the id of the index that `mark` counts in
     mark = _Fact[int | None](None)  # up to this change sequence, nothing needs comparing again
     newest = _Fact[int | None](None)  # the newest derived time that was delivered
@@ -50,10 +55,14 @@ class LedgerMeta:
     floor = _Fact[int | None](None)  # `marks skip` writes off the files dated before this
     floor_applied = _Fact[int | None](None)
     tidied = _Fact(0.0)
+    owes_after = _Fact(0)  # something was committed since `after` last succeeded
+    owes_manifest = _Fact(0)  # the root has moved
+    handouts = _Fact(0)  # how often a Python caller has committed
 
     # Requests, which the consumer's run carries out.
     reset = _Fact(0)
     retry = _Fact(0)
+    reload = _Fact[bytes | None](None)  # a packed Reload
     adopt = _Fact(0)  # take the destination as it is, whatever its number
 
     def __init__(self, connection: sqlite3.Connection) -> None:

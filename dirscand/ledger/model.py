@@ -113,12 +113,13 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
 class Reject(Struct, frozen=True, array_like=True, gc=False):
     number: int
     line: int  # 0 if unknown
-    reason: str
+    reason: str  # empty for records that a transform has dropped; a negative count is of those that it added
+    records: int = 1
 
     @property
     def is_fault(self) -> bool:
         """A row of totals is none."""
-        return not self.reason.startswith(SET_ASIDE)
+        return bool(self.reason) and not self.reason.startswith(SET_ASIDE)
 
 
 class Erasure(Struct, frozen=True, array_like=True, gc=False):
@@ -127,6 +128,7 @@ class Erasure(Struct, frozen=True, array_like=True, gc=False):
     stream: int
     first: int = 0
     end: int = 2**62
+    is_correction: bool = False  # and not a replay, so the rows are kept aside
 
 
 class Update(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -143,6 +145,7 @@ class Update(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     forget: bool = False  # remove the entry, in place of storing it
     gap: bool = False  # the stream was replaced and is found nowhere, so its end may be lost
     rows_left: int = 0  # of a rewritten file, that nobody has said what to do with
+    is_passed_over: bool = False  # the file has changed, and goes to its program only `once`
 
 
 def stream_ids() -> Iterator[int]:

@@ -1,10 +1,12 @@
 """Make files owed again, or write them off: `marks skip`, `marks reset`, `rejects retry` and replays."""
 
 import os
-from collections.abc import Container
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
 from contextlib import closing
 from itertools import islice
 
+import msgspec
 from msgspec.structs import replace
 
 from dirscand.dating.window import Window
@@ -13,6 +15,17 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import NOT_READ, WRITTEN_OFF, Entry, EntryState, Reason
 from dirscand.state.folder import State
 from dirscand.text import storable
+
+
+class Reload(msgspec.Struct, frozen=True):
+    """A request to make the destination equal to some files."""
+
+    start: int
+    end: int
+    paths: tuple[bytes, ...] = ()  # of files or folders; all, if there are none
+
+    def takes(self, path: bytes) -> bool:
+        return not self.paths or any(path == own or path.startswith(own + b"/") for own in self.paths)
 
 
 def template_name(root: bytes) -> str:
@@ -66,25 +79,56 @@ def owe_again(ledger: Ledger, after_batch: int) -> None:
     """Owe again, whole, each stream that had a part in a later batch."""
     copied = {entry.stream for entry in ledger.entries() if entry.copy_of}
     lost = {e.stream for e in ledger.entries() if e.stream in copied and e.batch > after_batch}
-    ledger.revise(lambda e: _owed_whole(e) if e.batch > after_batch or e.stream in lost else e)
+    # A backup from before a correction has the rows that it withdrew.
+    withdrawn: dict[bytes, set[int]] = defaultdict(set)
+    for entry in ledger.entries() if after_batch > 0 else ():
+        if entry.reason is Reason.WITHDRAWN and entry.copy_of:
+            withdrawn[entry.copy_of].add(entry.stream)
+
+    def revised(entry: Entry) -> Entry:
+        if entry.batch <= after_batch and entry.stream not in lost:
+            return entry
+        streams = withdrawn.get(entry.path, set()) if not entry.copy_of else set()
+        return replace(
+            _owed_whole(entry), withdraws=(*entry.withdraws, *streams - {entry.stream, *entry.withdraws})
+        )
+
+    ledger.revise(revised)
 
 
-def owe_window(ledger: Ledger, window: Window, paths: Container[bytes]) -> None:
+def owe_window(
+    ledger: Ledger, window: Window, paths: Container[bytes], takes: Callable[[bytes], bool]
+) -> None:
     """For a replay of `paths`, and of the window's files that no index holds."""
 
     def revised(entry: Entry) -> Entry:
         unindexed = not entry.indexed or entry.state is EntryState.DEPARTED
-        if entry.path in paths or (unindexed and window.start <= entry.time <= window.end):
+        if entry.path in paths or (
+            unindexed and window.start <= entry.time <= window.end and takes(entry.path)
+        ):
             return _owed_whole(entry)
         return entry
 
     ledger.revise(revised)
 
 
-def withdraw_rewritten(ledger: Ledger, paths: Container[bytes]) -> None:
-    """Have the rows go that earlier versions of these files have left. Those of a truncated log stay."""
+def withdraw_rewritten(
+    ledger: Ledger, paths: Container[bytes], loaded: Iterable[Entry], *, also_logs: bool
+) -> None:
+    """Have the rows go that earlier versions of these files have left. Those of a truncated log stay.
+
+    The destination has rows of the `loaded` entries, some of which the ledger may have forgotten.
+    """
     with ledger.writing():
-        for old in [e for e in ledger.entries() if e.rewritten and not e.grown]:
+        olds = [entry for entry in ledger.entries() if entry.rewritten]
+        suspects = {e.stream: e for e in loaded if e.path in paths and not e.origin}
+        for entry in ledger.entries() if suspects else ():
+            if entry.reason is not Reason.WITHDRAWN:
+                suspects.pop(entry.stream, None)
+        for old in suspects.values():
+            if (new := ledger.entry(old.path)) and (old.rewritten or not new.succeeds_a_log):
+                olds.append(replace(old, state=EntryState.DEPARTED))
+        for old in [old for old in olds if also_logs or not old.grown]:
             path = old.path if old.state is EntryState.DEPARTED else old.first_path  # else it is a backup
             if path in paths and (new := ledger.entry(path)) and not new.copy_of:
                 withdrawn = replace(

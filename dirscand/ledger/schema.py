@@ -9,6 +9,7 @@ from dirscand import database
 from dirscand.database import Meta
 from dirscand.errors import DirscandError
 from dirscand.state.folder import State
+from dirscand.state.names import names_in
 
 if TYPE_CHECKING:
     from sqlite_utils import Database
@@ -38,15 +39,25 @@ def in_blocks(db: "Database") -> None:
     db.table("tokens").create({"token": str, "valid_until": int, "made_until": int}, pk="token")
     db.table("gaps").create({"stream": int, "path": bytes, "time": float}, pk="stream")
     if db.table("entries").exists():
+        with_all_rejects(db)
         from dirscand.ledger.upgrade import from_first_format
 
         from_first_format(db.conn)
 
 
-MIGRATIONS = (first_format, in_blocks)
+def with_all_rejects(db: "Database") -> None:
+    """Rejects that were cleared stay, as their files are still not loaded in full."""
+    for column in ("left_out", "faults", "cleared"):
+        if column not in db.table("set_aside").columns_dict:
+            db.execute(f"alter table set_aside add column {column} integer default 0")
+    db.execute("update set_aside set left_out = records, faults = records where not left_out")
+
+
+MIGRATIONS = (first_format, in_blocks, with_all_rejects)
 
 
 def ledger_path(state: State, consumer: str) -> str:
+    consumer = names_in(state).stored(consumer)
     readable = re.sub(r"[^A-Za-z0-9_-]+", "_", consumer)[:60]
     digest = hashlib.sha256(consumer.encode(errors="surrogateescape")).hexdigest()[:8]
     return state.path("ledger", f"{readable}.{digest}.db")

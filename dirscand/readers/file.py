@@ -15,14 +15,17 @@ from dirscand.config.handlers import Handler
 from dirscand.readers.chunk import Chunk, numbered
 from dirscand.readers.compression import compression_of
 from dirscand.readers.content import ZIP_MAGIC, BlockStream, Content
-from dirscand.readers.formats import AS_DICTS, LineFormat, Parsing
+from dirscand.readers.formats import LineFormat, Parsing
 from dirscand.readers.jsondocument import DocumentReader, is_document
+from dirscand.readers.jsonlines import JsonLines
 from dirscand.readers.lines import LineReader, SettleState
 from dirscand.readers.position import HEADS, SAMPLE, START, Fingerprint, Position, heads_of
 from dirscand.readers.reader import Reader
 from dirscand.readers.records import MAX_RECORD, Bad, Parsed, Unreadable, wrong_encoding
 
-_encode_lines = msgspec.json.Encoder(enc_hook=lambda bad: None).encode_lines
+_encode_lines = msgspec.json.Encoder(
+    enc_hook=lambda own: None if type(own) is Bad else float(own)
+).encode_lines
 _SHORT_NULS = re.compile(rb"(?<!\0)\0{1,3}(?!\0)").findall
 _OPENING = re.compile(rb"\s*\[\s*\{").match
 _CLOSING_OF_ARRAY = re.compile(rb"\}\s*\]\s*\Z").search
@@ -147,7 +150,10 @@ class RecordFile:
             return
         blocks, count = chain([b"["], self.content.blocks(self._resume_after.offset)), start.count
         for items, lines, *_ in DocumentReader(
-            self._handler, blocks, "utf-8", self._resume_after.lines + 1
+            JsonLines(self._handler, None, self._reader.as_dicts),
+            blocks,
+            "utf-8",
+            self._resume_after.lines + 1,
         ).read():
             yield numbered(count, items, lines, START)
             count += len(items)
@@ -171,7 +177,10 @@ class RecordFile:
         fingerprint, tail = self._recognised if start.extent and self._recognised else (Fingerprint(), b"")
         if self.has_lines(start):
             # Records are compared with those of a tail, so both have to be dicts.
-            parsing, settle = AS_DICTS if tail else self._reader.parsing, None if until else self.settle
+            parsing, settle = (
+                self._reader.as_dicts if tail else self._reader.parsing,
+                None if until else self.settle,
+            )
             yield from self._lines(self.content, start, fingerprint, tail, until, settle, parsing)
             return
         bytes_read = Fingerprint.of(self.content.intact_blocks())
@@ -227,7 +236,7 @@ class RecordFile:
         tail: bytes,
         end: int | None,
         settle: SettleState | None,
-        parsing: Parsing = AS_DICTS,
+        parsing: Parsing | None = None,
     ) -> Iterator[Chunk]:
         separator = (self._handler.record_separator or "\n").encode().replace(b"\r\n", b"\n")
         sample = fingerprint.first if start.lines else content.head[:-1]  # a resumed file keeps its choice
@@ -241,7 +250,7 @@ class RecordFile:
             return (line.lstrip("\0\ufeff") for line in iter(lambda: text.readline(MAX_RECORD), ""))
 
         def line_format(context: Any) -> LineFormat:
-            return self._reader.line_format(context, parsing, from_the_top)
+            return self._reader.line_format(context, parsing or self._reader.as_dicts, from_the_top)
 
         reader = LineReader(line_format, separator, encoding, start, fingerprint, tail)
         return reader.read(content.verified().blocks(start.offset, end), settle, content.plain)
@@ -270,7 +279,9 @@ class RecordFile:
             yield from read_binary(content, self._reader, self._is_archive(content), budget)
         elif self._is_document(content):
             yield from DocumentReader(
-                self._handler, content.verified().blocks(), self._encoding_of(content)
+                JsonLines(self._handler, None, self._reader.as_dicts),
+                content.verified().blocks(),
+                self._encoding_of(content),
             ).read()
         else:
             settle = SettleState() if self._handler.filters else self.settle

@@ -19,6 +19,7 @@ class Parsing(NamedTuple):
     verbatim: bool = False  # lines of JSON, which are only checked
     as_rows: bool = False  # instances of `row_type`, on their way into columns
     native: bool = False  # Deferred
+    exact: bool = False  # their numbers may be LongFloat
 
 
 AS_DICTS = Parsing()

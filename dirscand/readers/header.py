@@ -129,6 +129,11 @@ class _Finder:
                 and not rival_words
                 and bool(words or (is_phrase and (has_contrast or is_set_apart)))
             )
+        if _is_names(rival) and len(above) > 1 and len(above[1]) == len(rival) > 1:
+            # A table whose rows get wider, with or without a new header, is no title.
+            is_repeated = set(map(folded, rival)) <= set(map(folded, row))
+            if is_repeated or not (words or has_contrast or is_set_apart or rival[0].rstrip().endswith(":")):
+                return False
         if not (_is_names(rival) and self.fits(chosen)):
             return len(rival) > 1 or is_phrase or is_set_apart or has_contrast or words > 0 or not rival_words
         if not self.body(at) and not words:

@@ -10,9 +10,8 @@ from typing import Any
 
 import msgspec
 
-from dirscand.config.handlers import Handler
 from dirscand.readers.content import BLOCK
-from dirscand.readers.jsonlines import JsonLines, checked, holds_records, is_value, syntax_error
+from dirscand.readers.jsonlines import DECODE_AT, JsonLines, checked, holds_records, is_value, syntax_error
 from dirscand.readers.records import (
     MAX_CONTAINERS,
     MAX_RECORD,
@@ -25,7 +24,6 @@ from dirscand.readers.records import (
     wrong_encoding,
 )
 
-_decode_at = json.JSONDecoder().raw_decode
 _split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _TITLE = re.compile(rb"\A\s*+(?:[^\[{\n][^\n]*+\n\s*+){0,5}")
 _rest_of_line = re.compile(r".*").match
@@ -57,9 +55,10 @@ def is_document(head: bytes, whole: bool) -> bool:
 class DocumentReader:
     """Commas are taken as white space between values, so one too many or too few loses nothing."""
 
-    def __init__(self, handler: Handler, blocks: Iterable[bytes], encoding: str, line: int = 1) -> None:
-        self._handler = handler
-        self._format = JsonLines(handler)
+    def __init__(
+        self, reader_format: JsonLines, blocks: Iterable[bytes], encoding: str, line: int = 1
+    ) -> None:
+        self._handler, self._format = reader_format.handler, reader_format
         self._tried: str | None = None  # the text on which the shortcut has had its chance
         self._texts = codecs.iterdecode(blocks, encoding)
         self._text = ""
@@ -183,7 +182,7 @@ class DocumentReader:
     def _value(self, line: int, in_array: bool) -> tuple[Any, int]:
         while True:
             try:
-                value, end = _decode_at(self._text, self._at)
+                value, end = DECODE_AT[self._format.parsing.exact](self._text, self._at)
                 if end < len(self._text) or not self._read_more():
                     text, self._at = self._text[self._at : end], end
                     return checked(value, text), len(text)

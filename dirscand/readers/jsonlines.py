@@ -5,9 +5,11 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from functools import cached_property, lru_cache
 from itertools import chain, repeat
 from operator import contains, itemgetter
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -26,15 +28,16 @@ from dirscand.readers.records import (
     wrong_encoding,
 )
 from dirscand.records.batch import row_type
-from dirscand.records.column import MAX_COLUMNS
+from dirscand.records.column import JSON, MAX_COLUMNS
+from dirscand.records.kinds import read_float
 
-decode = msgspec.json.Decoder().decode
-encode = msgspec.json.Encoder().encode
+# By whether numbers have to be exact.
+_DECODE = {False: msgspec.json.Decoder().decode, True: msgspec.json.Decoder(float_hook=read_float).decode}
+DECODE_AT = {False: json.JSONDecoder().raw_decode, True: json.JSONDecoder(parse_float=read_float).raw_decode}
 _check_object = msgspec.json.Decoder(msgspec.defstruct("Unbuilt", [], gc=False)).decode
 _QUOTE = ord('"')  # an object without one is empty
 _RETURN = ord("\r")
 _consume = deque[Any](maxlen=0).extend
-_STANDARD = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\x1e]*")
 _is_empty_object = re.compile(rb"\s*\{\s*\}").match
 _VALUE: Any = int | float | str | bool | None
@@ -70,7 +73,7 @@ def checked(value: Any, text: str) -> Any:
         return Bad(TOO_DEEP)
     if "\\ud" in text or "\\uD" in text:
         try:
-            encode(value)
+            JSON.encode(value)
         except UnicodeError:
             return Bad("text holds half of a UTF-16 surrogate pair")
     return value
@@ -78,7 +81,10 @@ def checked(value: Any, text: str) -> Any:
 
 def holds_records(value: Any) -> bool:
     """Whether a value is several records, as opposed to one object or one row."""
-    return type(value) is list and all(type(item) in (dict, list) for item in value)
+    if type(value) is not list:
+        return False
+    types = set(map(type, value))
+    return types <= {dict, list} or types == {dict, NoneType}
 
 
 class JsonLines(LineFormat):
@@ -106,7 +112,7 @@ class JsonLines(LineFormat):
         lines.pop()
         if self.parsing.verbatim:
             return lines if _are_records(data, lines) else None
-        if (records := _objects(lines)) and self.parsing.as_rows:
+        if (records := _objects(lines, self.parsing.exact)) and self.parsing.as_rows:
             self._rows.learn(records)
         return records
 
@@ -122,13 +128,13 @@ class JsonLines(LineFormat):
                 items.extend(map(check, rest))  # what came before an error stays
                 return Parsed(items, range(first, first + len(lines)))
             except (ValueError, RecursionError):
-                own = self.parse([lines[len(items)]], 0, False).items
+                own = copy(self).parse([lines[len(items)]], 0, False).items  # a header would set the context
                 if len(own) != 1 or type(own[0]) is not Bad:
                     return None
                 items += own
 
     def parse(self, lines: list[bytes], first: int, final: bool) -> Parsed:
-        if values := _objects(lines):
+        if values := _objects(lines, self.parsing.exact):
             return Parsed(values, range(first, first + len(lines)))
         items: list[Item] = []
         numbers: list[int] = []
@@ -145,7 +151,7 @@ class JsonLines(LineFormat):
             return iter([Bad(TOO_MANY)])
         try:
             if len(line) <= _SAFE_LENGTH:
-                return iter([decode(line)])
+                return iter([_DECODE[self.parsing.exact](line)])
         except ValueError:
             pass
         # The standard decoder also takes NaN, which Python itself writes, and says where an error is.
@@ -153,7 +159,7 @@ class JsonLines(LineFormat):
         try:
             text, at = line.decode(), 0
             while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-                value, end = _STANDARD.raw_decode(text, at)
+                value, end = DECODE_AT[self.parsing.exact](text, at)
                 values.append(checked(value, text[at:end]))
                 at = end
         except UnicodeDecodeError:
@@ -260,12 +266,12 @@ def _has_too_many(line: bytes) -> bool:
     return len(line) > MAX_CONTAINERS and line.count(b"[") + line.count(b"{") > MAX_CONTAINERS
 
 
-def _objects(lines: list[bytes]) -> list[Any] | None:
+def _objects(lines: list[bytes], exact: bool = False) -> list[Any] | None:
     """The usual case: each line is one object."""
     if not lines or _has_too_many(max(lines, key=len)):
         return None
     try:
-        values = list(map(decode, lines))
+        values = list(map(_DECODE[exact], lines))
     except (ValueError, RecursionError):
         return None
     regular = set(map(type, values)) == {dict} and all(values) and not _any_too_deep(lines, values)

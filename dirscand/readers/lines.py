@@ -4,6 +4,8 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from dirscand.readers.chunk import Chunk, numbered
 from dirscand.readers.formats import LineFormat
 from dirscand.readers.position import Fingerprint, Position
@@ -142,7 +144,7 @@ class LineReader:
             settle.require_finished(has_line_end=rest.endswith(self._separator))
             # The offset stays before it: it may yet grow, and is then delivered under the same number.
             self._tail = rest
-            yield self._chunk(self._count, self._parse_tail(rest))
+            yield self._chunk(self._count, self._parse_tail(rest), is_tail=True)
 
     def _parse_tail(self, tail: bytes) -> Parsed:
         lines = tail.removesuffix(self._separator).split(self._separator)
@@ -166,16 +168,18 @@ class LineReader:
         self._tail = self._tail[len(data) :]
         return self._chunk(first, parsed)
 
-    def _chunk(self, first: int, parsed: Parsed) -> Chunk:
+    def _chunk(self, first: int, parsed: Parsed, *, is_tail: bool = False) -> Chunk:
         position = self._fingerprint.position(
             self._start, self._count, self._lines, self._format.context, self._tail
         )
         if not self._from_tail:
-            return numbered(first, parsed.items, parsed.lines, position)
-        # Most often only the separator was added, and there is nothing to deliver again.
-        pairs = list(zip(self._from_tail, parsed.items))
-        same = next((at for at, (old, new) in enumerate(pairs) if old != new), len(pairs))
-        self._from_tail = self._from_tail[same:] if same == len(parsed.items) else []
-        chunk = numbered(first + same, parsed.items[same:], parsed.lines[same:], position)
-        chunk.replaces = same < len(pairs)
+            chunk = numbered(first, parsed.items, parsed.lines, position)
+        else:  # most often only the separator was added, and there is nothing to deliver again
+            pairs = list(zip(self._from_tail, parsed.items))
+            same = next((at for at, (old, new) in enumerate(pairs) if old != new), len(pairs))
+            self._from_tail = self._from_tail[same:] if same == len(parsed.items) else []
+            chunk = numbered(first + same, parsed.items[same:], parsed.lines[same:], position)
+            chunk.replaces = same < len(pairs)
+        if self._tail:
+            chunk.position = replace(position, in_tail=len(parsed.items if is_tail else self._from_tail))
         return chunk

@@ -30,13 +30,19 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
 
 
-def _column(field: str, values: Any) -> Column:
+def _in_range(times: Any) -> Any:
+    """Raises OverflowError for a year that no destination has."""
+    arrow.compute().min_max(times).as_py()
+    return times
+
+
+def from_arrow(field: str, values: Any) -> Column:
     own, types = values.type, pa.types
     try:
         if types.is_dictionary(own):
-            return _column(field, values.dictionary_decode())
+            return from_arrow(field, values.dictionary_decode())
         if own in _PLAIN:
-            return Column(field, _PLAIN[own], values)
+            return Column(field, _PLAIN[own], _in_range(values) if types.is_date(own) else values)
         if types.is_integer(own):
             return arrow.integer_column(field, values.cast(pa.int64()))
         if types.is_floating(own):  # by way of its text, so that a float32's 0.1 stays 0.1
@@ -55,7 +61,8 @@ def _column(field: str, values: Any) -> Column:
             return Column(field, kind, values.cast(arrow.type_of(kind)))
         if types.is_timestamp(own):
             kind = "instant" if own.tz else "timestamp"
-            return Column(field, kind, values.cast(arrow.type_of(kind), safe=False))  # nanoseconds are cut
+            values = values.cast(arrow.type_of(kind), safe=False)  # nanoseconds are cut
+            return Column(field, kind, _in_range(values))
     except pa.ArrowInvalid:
         if not types.is_integer(own):
             raise
@@ -121,4 +128,4 @@ def _chunks(source: Any, group: int, names: list[str]) -> Iterator[Parsed]:
     for rows in source.iter_batches(
         max(1, min(2**15, _CHUNK_BYTES // row_bytes)), [group], use_threads=False
     ):
-        yield Parsed(ParquetRows(list(map(_column, names, rows.columns)), len(rows)), [0] * len(rows))
+        yield Parsed(ParquetRows(list(map(from_arrow, names, rows.columns)), len(rows)), [0] * len(rows))

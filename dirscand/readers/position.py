@@ -28,6 +28,11 @@ class Position(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fals
     by_count: bool = False
     source: "Position | None" = None  # if `by_count`, all the bytes that the records were made from
     elements: "Position | None" = None  # and those of an array up to its closing bracket, to read on from
+    in_tail: int = 1  # records that were made of the tail
+
+    @property
+    def records(self) -> int:
+        return self.count + self.in_tail * bool(self.tail)
 
     @property
     def extent(self) -> int:

@@ -57,11 +57,14 @@ class Reader:
         self.needs_dicts = bool(self.schema or handler.flatten or (has_paths and handler.type == "jsonfile"))
         self.converts = bool(handler.types or handler.null_values or self.derive)
         is_json = handler.type == "jsonfile"
+        exact = is_json and (allowed.exact or any(own.startswith("decimal") for _, own in handler.types))
+        self.as_dicts = Parsing(exact=exact)
         self.parsing = Parsing(
+            exact=exact,
             verbatim=allowed.verbatim
             and is_json
             and not (self.needs_dicts or self.converts or self.chooses_fields),
-            as_rows=is_json and not self.needs_dicts and (allowed.as_rows or self.converts),
+            as_rows=is_json and not (self.needs_dicts or exact) and (allowed.as_rows or self.converts),
             native=allowed.native and not (is_json or self.needs_dicts),
         )
         is_special = self.plugin or self.is_binary or handler.members or handler.filters or handler.records

@@ -191,7 +191,10 @@ class Shaper:
                 elif wanted:
                     column = fitting.declared(column)
                 elif shape.keeps_types:
-                    column = fitting.fitted(column, is_auto=False)
+                    # A CSV file has only text, which may spell what a workbook or JSON has put in its column.
+                    kind = self._decisions.get(("kind", column.field))
+                    is_typed = kind not in (None, "null", "string", "text", "json")
+                    column = fitting.fitted(column, is_auto=reader.has_header and is_typed)
                 columns.append(column)
             batch.columns, batch.added = columns, list(filter(None, [fitting.rescued()]))
             batch = batch.without(fitting.refused)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from dirscand.records.batch import Batch
 from dirscand.records.column import Column, Distinct
 from dirscand.records.kinds import decimal_size, integer_kind
 
@@ -107,6 +108,11 @@ def joined_bytes(values: Any) -> bytes:
 
 def as_table(columns: Sequence[Column]) -> Any:
     return pa.table(list(map(as_array, columns)), names=[column.field for column in columns])
+
+
+def as_record_batch(batch: Batch) -> Any:
+    columns = batch.all_columns()
+    return pa.record_batch(list(map(as_array, columns)), names=[column.field for column in columns])
 
 
 def _is_exact_in_float(name: str, tables: Iterable[Any]) -> bool:

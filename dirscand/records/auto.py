@@ -132,10 +132,9 @@ class Auto:
             mark = self._given_mark or (shown.most_common(1)[0][0] if shown else known_mark)
             if has_ambiguous and not mark:
                 mark = self._mark_of_file(start, end, own)
-                ambiguous += [
-                    row for row, value in enumerate(own, start) if not mark and _is_ambiguous(value)
-                ]
-                own = own if mark else [None if _is_ambiguous(value) else value for value in own]
+            if has_ambiguous and (not mark or (len(shown) > 1 and not self._given_mark)):
+                ambiguous += [row for row, value in enumerate(own, start) if _is_ambiguous(value)]
+                own = [None if _is_ambiguous(value) else value for value in own]
             known_mark = known_mark or mark
             results += _read(own, _reader_of("int", mark or "."))
         return Spelled(Column.of(column.field, results), known_mark, {}, ambiguous)

@@ -22,6 +22,11 @@ class Span(msgspec.Struct, gc=False):
     stream: int
     time: int  # the file's derived time
     step: int  # which step of its parcel read them
+    lines: Sequence[int]  # on which each record of that step starts
+    first: int  # the number of that step's first record
+
+    def line_of(self, number: int) -> int:
+        return self.lines[number - self.first]
 
 
 class Batch:

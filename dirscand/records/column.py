@@ -17,7 +17,7 @@ import msgspec
 from dirscand.records.kinds import ABSENT, BY_TYPE, TIMES, decimal_size, integer_kind, kind_of, wider
 
 MAX_COLUMNS = 1000
-JSON = msgspec.json.Encoder(decimal_format="number")
+JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=float)
 
 
 class Column(NamedTuple):

@@ -1,12 +1,13 @@
 """A column keeps its type. A value that does not fit leaves a null, and goes into `_rescued`."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from dirscand.records import auto
 from dirscand.records.batch import Batch
-from dirscand.records.column import Column
+from dirscand.records.column import Column, text_of
 from dirscand.records.decisions import Decisions, Key
 from dirscand.records.kinds import ABSENT, NUMBERS, kind_of, wider
 
@@ -40,9 +41,15 @@ def as_kind(column: Column, kind: str) -> Column:
 class Fitting:
     """Fits one batch."""
 
-    def __init__(self, batch: Batch, decisions: Decisions, reading: auto.Auto) -> None:
+    def __init__(
+        self, batch: Batch, decisions: Decisions, reading: auto.Auto, earlier: Column | None = None
+    ) -> None:
+        """`earlier` has, as JSON text, what was rescued before a transform."""
         self._batch, self._decisions, self._reading = batch, decisions, reading
         self._rescued: dict[int, dict[str, Any]] = defaultdict(dict)
+        self._rescued.update(
+            (row, json.loads(own)) for row, own in enumerate(earlier.texts() if earlier else ()) if own
+        )
         self.refused: dict[int, str] = {}
 
     def declared(self, column: Column) -> Column:
@@ -104,6 +111,8 @@ def _fitted_by_value(column: Column, kind: str) -> tuple[Column, str, list[int]]
             outcomes[kind, own] = _with(kind, own)
         if both := outcomes[kind, own]:
             kind = both
+        elif kind == "string" and own not in _ANY_VALUE:  # a number or a date loses nothing as text
+            values[row] = text_of(values[row]).strip('"')
         else:
             values[row] = None
             misfits.append(row)

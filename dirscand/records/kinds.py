@@ -20,10 +20,26 @@ ABSENT: Any = msgspec.UNSET  # the value of a field that a record lacks, which i
 EXACT_IN_FLOAT = 2**53
 NUMBERS = ("int", "long", "float")
 TIMES = ("date", "timestamp", "instant")
+
+
+class LongFloat(float):
+    """A JSON number with more digits than a float holds. A decimal column takes them from its `text`."""
+
+    __slots__ = ("text",)
+    text: str
+
+
+def read_float(text: str) -> float:
+    if len(text) < 16:
+        return float(text)
+    (number := LongFloat(text)).text = text
+    return number
+
+
 BY_TYPE: dict[type, str] = {
     **dict.fromkeys((type(None), type(ABSENT)), "null"),
     **dict.fromkeys((dict, list), "json"),
-    **{bool: "bool", float: "float", str: "string", date: "date"},
+    **{bool: "bool", float: "float", LongFloat: "float", str: "string", date: "date"},
 }
 
 

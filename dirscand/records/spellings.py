@@ -7,6 +7,8 @@ from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
 from typing import Any
 
+from dirscand.records.kinds import LongFloat
+
 
 def _number_pattern(mark: str, groupers: str) -> re.Pattern[str]:
     grouped = rf"[1-9][0-9]{{0,2}}(?P<by>[{groupers} \xa0\u202f'\u2019])[0-9]{{3}}(?:(?P=by)[0-9]{{3}})*"
@@ -61,6 +63,8 @@ def plain_number(text: str, mark: str) -> int | float:
 def exact_number(value: Any, mark: str) -> Decimal:
     if type(value) is str:
         return Decimal(standard_number(value, mark))
+    if type(value) is LongFloat:
+        return Decimal(value.text)
     if type(value) in (int, Decimal) or (type(value) is float and math.isfinite(value)):
         return Decimal(str(value))
     raise ValueError

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from dirscand.config.configuration import Configuration
@@ -20,14 +20,21 @@ from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
 
 
-def consumers_of(configuration: Configuration, source: Source) -> list[str]:
-    """Those that are configured for the source, and those that have run on its root."""
+def consumers_of(configuration: Configuration, source: Source, *, everywhere: bool = False) -> list[str]:
+    """Those that are configured for the source, and those that have run on its root.
+
+    `everywhere` adds those of configured sources with the same root, under whatever name.
+    """
     tables = configuration.consumer_tables.items()
     names = [name for name, table in tables if isinstance(table, dict) and table.get("source") == source.name]
     others = set(configuration.source_names) - {source.name}
     for ledger in Ledger.all(configuration.state):
         if ledger.meta.root == source.root and os.fsdecode(ledger.meta.source) not in others:
             names.append(ledger.meta.name or "")
+    for name in configuration.consumer_tables if everywhere else ():
+        with suppress(ConfigError):
+            if configuration.consumer(None, name, {}, {}).source.root == source.root:
+                names.append(name)
     return sorted(set(names))
 
 

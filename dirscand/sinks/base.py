@@ -1,19 +1,22 @@
 """What a destination does, and the two that keep no count: standard output and a Python caller."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import IO, Any, NamedTuple
 
 from dirscand.ledger.lineage import Head
-from dirscand.ledger.model import Erasure
+from dirscand.ledger.model import Entry, Erasure
 from dirscand.records.batch import Batch
 from dirscand.records.decisions import Decisions
+from dirscand.sinks.manifest import FileFacts, Inspection
 from dirscand.waits import waiting_for
 
 
 class Refusal(NamedTuple):
     stream: int
     number: int
+    line: int
     reason: str
 
 
@@ -31,6 +34,7 @@ class Packing(NamedTuple):
     keeps_types: bool = False
     file_columns: tuple[str, ...] = ()
     needs_arrow: bool = False
+    exact: bool = False  # it has decimal columns, so JSON's numbers must keep all their digits
     parcel_bytes: int = 2**20  # of input
 
     @property
@@ -49,6 +53,7 @@ class Sink:
     packing: Packing
     replaces = False  # whether a record that is delivered again takes its own row's place
     can_withdraw = False  # whether it acts on erasures
+    withdraws_unasked = True  # a folder's files are rewritten only for `reload` and `on_rewrite`
 
     def head(self) -> Head | None:
         """The last batch that was committed there, as of now; None if the destination cannot say.
@@ -65,11 +70,28 @@ class Sink:
         """True once each time that `head` or `write` finds the bookkeeping there, and the rows gone."""
         return False
 
-    def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
+    def write(
+        self, payloads: list[Any], erasures: list[Erasure], entries: Mapping[int, Entry]
+    ) -> list[Refusal]:
+        """`entries` are those of the batch's streams."""
         return []
 
-    def commit(self, head: Head) -> None:
+    def commit(self, head: Head, files: "Sequence[FileFacts]") -> None:
         pass
+
+    def has_manifest(self) -> bool:
+        return True
+
+    def inherit(self, parts: "Iterable[Sequence[FileFacts]]") -> None:
+        """Commit these to the manifest, with no batch."""
+
+    def inspection(self) -> "AbstractContextManager[Inspection]":
+        """For one whose `head` is known."""
+        raise NotImplementedError
+
+    def has_unpublished(self) -> bool:
+        """Whether some committed records cannot be seen yet."""
+        return False
 
     def flush_if_due(self, *, final: bool) -> None:
         """Nothing is owed for now."""
@@ -82,7 +104,9 @@ class StreamSink(Sink):
     def __init__(self, stream: IO[bytes], file_columns: tuple[str, ...] | None = None) -> None:
         self._stream, self.packing = stream, json_lines(file_columns)
 
-    def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
+    def write(
+        self, payloads: list[Any], erasures: list[Erasure], entries: Mapping[int, Entry]
+    ) -> list[Refusal]:
         payloads = [data for payload in payloads for data in payload]
         if self._stream.isatty():  # JSON leaves the C1 controls as they are, and terminals obey them
             payloads = [

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from dirscand.records.column import MAX_COLUMNS, Column
+from dirscand.sinks.column_types import ColumnType
 from dirscand.sinks.rows import from_tab_separated
 
 
@@ -22,7 +23,13 @@ class Dialect(ABC):
     table_options = ""
     max_columns = MAX_COLUMNS
     max_name_bytes = 60
+    max_texts = MAX_COLUMNS  # that a row has room for, whatever their lengths
+    max_row_bytes = 2**62
     reserved_columns: tuple[str, ...] = ()
+    schema = ""  # of our bookkeeping, with its dot
+    overriding = ""  # lets a record have its own value for an identity column
+    only_defaults = "default values"
+    upserts_by_any_index = False
 
     def type_of(self, kind: str) -> str:
         """All databases spell a decimal as we do."""
@@ -34,6 +41,9 @@ class Dialect(ABC):
     def quote_table(self, name: str) -> str:
         return self.quote(name)
 
+    def ours(self, name: str) -> str:
+        return self.quote_table(self.schema + name)
+
     def bind(self, sql: str) -> str:
         """In our statements \\0 stands for a parameter, as it can be part of no name."""
         return (sql.replace("%", "%%") if self.placeholder == "%s" else sql).replace("\0", self.placeholder)
@@ -42,6 +52,17 @@ class Dialect(ABC):
         cursor = self.connection.cursor()
         cursor.execute(self.bind(sql), parameters)
         return list(cursor.fetchall()) if cursor.description else []
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        if rows:
+            self.connection.cursor().executemany(self.bind(sql), rows)
+
+    def begin_batch(self, table: str) -> None:
+        self.execute(self.begin)
+
+    def deferred_refusal(self) -> str | None:
+        """Why the commit would fail, where a constraint cannot be made to say so at once."""
+        return None
 
     def is_in_place(self) -> bool:
         """Whether the database that is open is still the one that its name leads to."""
@@ -64,6 +85,16 @@ class Dialect(ABC):
     @abstractmethod
     def columns(self, table: str) -> list[str]:
         """No columns if there is no such table."""
+
+    @abstractmethod
+    def types_in(self, table: str) -> list[ColumnType]: ...
+
+    def fixed_columns(self, table: str) -> set[str]:
+        """Those whose type cannot be changed."""
+        return set()
+
+    def add_column(self, table: str, name: str, own_type: str) -> None:
+        self.execute(f"alter table {self.quote_table(table)} add column {self.quote(name)} {own_type}")
 
     @abstractmethod
     def indexes(self, table: str) -> list[tuple[list[str], bool]]:

@@ -10,6 +10,7 @@ import msgspec
 
 from dirscand.errors import DirscandError
 from dirscand.sinks.marker import Marker, MarkerFile, sync
+from dirscand.sinks.parts import Piece
 
 if TYPE_CHECKING:
     from dirscand.sinks.folder import FolderSink
@@ -38,7 +39,8 @@ def upgrade(sink: "FolderSink", marker: MarkerFile) -> dict[str, str]:
                 if serial == old.serial:
                     os.truncate(staged, min(old.size, os.path.getsize(staged)))
                 _finish(sink, staged, ready)
-            sink.move_into_place(serial, [(own, "") for own in sorted(glob.glob(glob.escape(ready) + "*"))])
+            for place, own in enumerate(sorted(glob.glob(glob.escape(ready) + "*"))):
+                os.rename(own, os.path.join(sink.folder, sink.part_name(serial, place, "")))
         marker.store(Marker(old.batch, old.token, old.serial + 1, schema="unknown" * bool(old.kinds)))
     for name in (path + ".new", path):
         with suppress(FileNotFoundError):
@@ -58,12 +60,12 @@ def _finish(sink: "FolderSink", staged: str, ready: str) -> None:
     os.unlink(staged)
 
 
-def _streams(staged: str) -> Iterator[bytes]:
+def _streams(staged: str) -> Iterator[Piece]:
     """Parquet was staged as Arrow streams, one after the other."""
     import pyarrow as pa
 
     with pa.OSFile(staged) as file:
         while (start := file.tell()) < file.size():
             pa.ipc.open_stream(file).read_all()
-            yield file.read_at((end := file.tell()) - start, start)
+            yield Piece("", 0, file.read_at((end := file.tell()) - start, start))
             file.seek(end)

@@ -22,24 +22,28 @@ class Marker(NamedTuple):
     weight: int = 0  # the bytes of records in it, and in the parts that it names
     started: int = 0  # when it got its first batch, in milliseconds
     schema: str = ""  # a digest of the columns that all published files have
+    manifest_serial: int = 0
+    manifest_size: int = 0  # how much of that log counts
+    manifest_base: int = 0  # how large it was when it was last written anew
+
+
+def markers_in(names: list[str], prefix: str) -> list[Marker]:
+    own = [name[len(prefix) + 1 :].split(".") for name in names if name.startswith(prefix + ".")]
+    try:
+        return [msgspec.convert(parts, Marker, strict=False) for parts in own if len(parts) > 6]
+    except ValueError:
+        raise DirscandError(f"the marker {prefix}.* is damaged", "restore it from a backup") from None
 
 
 class MarkerFile:
     def __init__(self, folder: str, prefix: str) -> None:
         """Reads it."""
         self._start = os.path.join(folder, prefix + ".")
-        names = [name for name in os.listdir(folder) if name.startswith(prefix + ".") and name.count(".") > 6]
-        try:
-            # A backup that is copied over the folder adds its own marker, and takes no file away.
-            *stale, self.stored = [
-                Marker(),
-                *sorted((_parsed(name[len(prefix) + 1 :]) for name in names), key=_age),
-            ]
-        except ValueError:
-            raise DirscandError(f"{self._start}* is damaged", "restore it from a backup") from None
-        for marker in stale[1:]:
-            os.unlink(self._path(marker))
-        self.exists = bool(names)
+        # A backup that is copied over the folder adds its own marker, and takes no file away.
+        found = sorted(markers_in(os.listdir(folder), prefix), key=lambda own: (own.batch, own.serial))
+        for stale in found[:-1]:
+            os.unlink(self._path(stale))
+        self.stored, self.exists = found[-1] if found else Marker(), bool(found)
 
     def _path(self, marker: Marker) -> str:
         return self._start + ".".join(map(str, marker))
@@ -55,14 +59,6 @@ class MarkerFile:
                 open(self._path(marker), "x").close()
         self.stored, self.exists = marker, True
         sync(os.path.dirname(self._start))
-
-
-def _parsed(text: str) -> Marker:
-    return msgspec.convert(text.split("."), Marker, strict=False)
-
-
-def _age(marker: Marker) -> tuple[int, int]:
-    return marker.batch, marker.serial
 
 
 def sync(path: str) -> None:

@@ -8,6 +8,7 @@ from typing import ClassVar
 from dirscand.config.consumer import Destination
 from dirscand.errors import DestinationError, DirscandError, reason
 from dirscand.imports import import_extra
+from dirscand.sinks.column_types import ColumnType
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.mysql_options import connection_options
 from dirscand.sinks.rows import tab_separated
@@ -24,6 +25,8 @@ class Mysql(Dialect):
         **{"bool": "boolean", "float": "double", "key": "varchar(255)"},
         **{"date": "date", "timestamp": "datetime(6)", "instant": "datetime(6)"},
     }
+    only_defaults = "() values ()"
+    upserts_by_any_index = True
     max_columns = 190  # more text columns can overflow an InnoDB row
 
     def __init__(self, destination: Destination) -> None:
@@ -42,8 +45,40 @@ class Mysql(Dialect):
             ) from None
         # Exact comparison, so that keys which differ in case or trailing space stay apart.
         mariadb = "MariaDB" in self.connection.get_server_info()
-        self.table_options = f" engine = InnoDB collate = utf8mb4_{'nopad' if mariadb else '0900'}_bin"
+        self._collation = f"utf8mb4_{'nopad' if mariadb else '0900'}_bin"
+        self.table_options = f" engine = InnoDB collate = {self._collation}"
+        # A statement takes more room than its values, and a row is also stored as JSON.
+        self.max_row_bytes = self.execute("select @@max_allowed_packet")[0][0] * 9 // 20
         self._bulk = True
+
+    def type_of(self, kind: str) -> str:
+        """A column that is added to the user's table would else compare as that does."""
+        own = super().type_of(kind)
+        return f"{own} collate {self._collation}" if own.startswith(("longtext", "varchar")) else own
+
+    def types_in(self, table: str) -> list[ColumnType]:
+        found = self.execute(
+            "select column_name, column_type, column_default, extra, collation_name, datetime_precision"
+            " from information_schema.columns where table_schema = database() and table_name = \0",
+            [table],
+        )
+        # A TIMESTAMP is taken to be in the session's zone, and so is the default of a DATETIME.
+        has_local_default = any(
+            own.startswith("datetime") and "current" in str(default).lower() for _, own, default, *_ in found
+        )
+        if any(own.startswith("timestamp") for _, own, *_ in found) and not has_local_default:
+            self.execute("set time_zone = '+00:00'")
+        return [
+            ColumnType(
+                name,
+                own + "(0)" * (digits == 0),
+                "default" if default not in (None, "NULL") or "auto_increment" in extra else None,
+                is_generated=bool(re.search("VIRTUAL|STORED|PERSISTENT", extra)),
+                is_serial="auto_increment" in extra,
+                ignores_case=(collation or "").endswith("_ci"),
+            )
+            for name, own, default, extra, collation, digits in found
+        ]
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"

@@ -5,12 +5,14 @@ Nothing here loads pyarrow while workers write all the parts.
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from itertools import islice
-from typing import Any
+from typing import IO, Any
+
+from msgspec.structs import replace
 
 from dirscand.records.column import MAX_COLUMNS
 from dirscand.records.origins import ORIGIN_COLUMNS
@@ -60,20 +62,31 @@ class ParquetSink(FolderSink):
             return self.folder
         return beside
 
-    def close(self) -> None:
-        with suppress(OSError):
-            os.rmdir(self.consumer.work_folder or "")
-
-    def join(self, partition: str, pieces: Any) -> Iterator[Piece]:
+    def join(self, partition: str, pieces: Callable[[], Iterator[Piece]]) -> Iterator[Piece]:
         import pyarrow as pa
 
         from dirscand.sinks.parquet_parts import digest, groups_of, in_order, write_part
 
-        tables = (pa.ipc.open_stream(data).read_all() for data in pieces())
-        for schemas in list(groups_of(pa.ipc.open_stream(data).schema for data in pieces())):
+        rest, runs = pieces(), list[bytes]()
+
+        def tables(count: int) -> Iterator[Any]:
+            runs.clear()
+            for piece in islice(rest, count):
+                runs.append(piece.runs)
+                yield pa.ipc.open_stream(piece.data).read_all()
+
+        for schemas in list(groups_of(pa.ipc.open_stream(piece.data).schema for piece in pieces())):
             schema = in_order(schemas, self._ours)
-            fill = partial(write_part, schema, islice(tables, len(schemas)))
-            yield self.written(self.workshop.write(partition, fill, digest(schema)))
+            fill = partial(write_part, schema, tables(len(schemas)))
+            part = self.written(self.workshop.write(partition, fill, digest(schema)))
+            yield replace(part, runs=b"".join(runs))
+
+    def copy_rows(self, path: str, wanted: bytes, file: IO[bytes]) -> None:
+        from pyarrow import parquet
+
+        from dirscand.sinks.parquet_parts import chosen_rows, write_part
+
+        write_part(parquet.read_schema(path), chosen_rows(path, wanted), file)
 
     def _published(self) -> list[str]:
         ending = f"-{self.consumer.folder_id}{self.suffix}"

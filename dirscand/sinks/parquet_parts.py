@@ -4,17 +4,19 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from hashlib import sha256
+from itertools import islice
 from typing import IO, Any
 
 import pyarrow as pa
+from msgspec.structs import replace
 from pyarrow import parquet
 
 from dirscand.records import arrow
 from dirscand.records.batch import Batch, free_name
-from dirscand.records.column import MAX_COLUMNS
+from dirscand.records.column import MAX_COLUMNS, Column
 from dirscand.records.decisions import Decisions
 from dirscand.records.fitting import RESCUED
-from dirscand.sinks.parts import Piece, Workshop, by_partition, partitioned
+from dirscand.sinks.parts import Piece, Workshop, by_partition, partitioned, runs_of
 
 _OWN_PART_ROWS, _OWN_PART_BYTES = 4000, 2**20
 _ROW_GROUP_BYTES = 32 * 2**20
@@ -28,10 +30,16 @@ def digest(schema: Any) -> str:
 
 def encode_table(fields: Sequence[str], ours: Sequence[str], batch: Batch) -> list[tuple[str, Any]]:
     """A partition's fields are in its folder's name, and so not in its files."""
-    return [
-        (partition, arrow.as_table([c for c in own.all_columns([*ours, RESCUED]) if c.field not in fields]))
-        for partition, own in partitioned(batch, fields)
-    ]
+    found = []
+    for partition, own in partitioned(batch, fields):
+        columns = [column for column in own.all_columns([*ours, RESCUED]) if column.field not in fields]
+        found.append(
+            (
+                partition,
+                (arrow.as_table(columns or [Column(RESCUED, "json", [None] * own.rows)]), runs_of(own)),
+            )
+        )
+    return found
 
 
 def in_order(schemas: Iterable[Any], ours: Sequence[str]) -> Any:
@@ -62,18 +70,19 @@ def pack_tables(
         for field, kind in kinds.items()
         if field not in fields and len(kinds) < MAX_COLUMNS - len(ours) - 1
     ]
-    for partition, tables in by_partition(encoded).items():
-        rest = iter(tables)
-        for schemas in groups_of(table.schema for table in tables):
+    for partition, pairs in by_partition(encoded).items():
+        rest = iter(pairs)
+        for schemas in groups_of(table.schema for table, _ in pairs):
+            tables, runs = zip(*islice(rest, len(schemas)))
             schema = in_order([pa.schema(known), *schemas], ours)
-            table = arrow.joined([next(rest) for _ in schemas], schema)
+            table = arrow.joined(tables, schema)
             is_large = len(table) >= _OWN_PART_ROWS or table.nbytes >= _OWN_PART_BYTES
             part = (
                 is_large
                 and len(schema) < 200
                 and workshop.write(partition, partial(write_part, schema, [table]), digest(schema))
             )
-            pieces.append(part or _as_stream(partition, table))
+            pieces.append(replace(part or _as_stream(partition, table), runs=b"".join(runs)))
     return pieces
 
 
@@ -124,3 +133,14 @@ def _row_groups(tables: Iterable[Any], schema: Any) -> Iterator[Any]:
 def tables_in(path: str) -> Iterator[Any]:
     with parquet.ParquetFile(os.fspath(path)) as file:
         yield from (pa.Table.from_batches([rows]) for rows in file.iter_batches(use_threads=False))
+
+
+def chosen_rows(path: str, wanted: bytes) -> Iterator[Any]:
+    """`wanted` has a 1 or a 0 for each row."""
+    at = 0
+    for table in tables_in(path):
+        flags = pa.Array.from_buffers(
+            pa.uint8(), len(table), [None, pa.py_buffer(wanted[at : at + len(table)])]
+        )
+        yield table.filter(flags.cast(pa.bool_()))
+        at += len(table)

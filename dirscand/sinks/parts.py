@@ -1,13 +1,18 @@
 """Records on their way to a folder. Workers write large pieces themselves; the writer joins small ones."""
 
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
+from operator import methodcaller
 from typing import IO, Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
+from dirscand.ledger.model import Erasure
 from dirscand.records.batch import Batch
 from dirscand.records.decisions import Decisions
 from dirscand.records.origins import HIVE_NULL
@@ -24,6 +29,21 @@ class Piece(msgspec.Struct, frozen=True, array_like=True):
     data: bytes = b""
     part: str = ""  # in the place of `data`: the name of a finished file in the work folder
     schema: str = ""  # a digest of its columns
+    runs: bytes = b""  # its rows in order, as triples of 64-bit numbers: a stream, a first record, a count
+    erasures: tuple[Erasure, ...] = ()  # in the place of all else: rows to take out of the published parts
+    name: str = ""  # in a plan: where in the folder it goes; with no `part`, the file there is removed
+
+
+def runs_of(batch: Batch) -> bytes:
+    runs = array("q")
+    for span in batch.spans:
+        if type(numbers := span.numbers) is range:
+            runs.extend((span.stream, numbers.start, len(numbers)))
+            continue
+        starts = [at for at in range(len(numbers)) if not at or numbers[at] != numbers[at - 1] + 1]
+        for start, end in pairwise([*starts, len(numbers)]):
+            runs.extend((span.stream, numbers[start], end - start))
+    return runs.tobytes()
 
 
 class Workshop(NamedTuple):
@@ -74,14 +94,15 @@ def by_partition(encoded: list[list[tuple[str, Any]]]) -> dict[str, list[Any]]:
     return found
 
 
-def encode_lines(fields: Sequence[str], batch: Batch) -> list[tuple[str, bytes]]:
-    return [(partition, own.json_lines()) for partition, own in partitioned(batch, fields)]
+def encode_lines(fields: Sequence[str], batch: Batch) -> list[tuple[str, tuple[bytes, bytes]]]:
+    return [(partition, (own.json_lines(), runs_of(own))) for partition, own in partitioned(batch, fields)]
 
 
-def pack_lines(workshop: Workshop, encoded: list[list[tuple[str, bytes]]], _: Decisions) -> list[Piece]:
+def pack_lines(workshop: Workshop, encoded: list[Any], _: Decisions) -> list[Piece]:
     pieces = []
-    for partition, texts in by_partition(encoded).items():
+    for partition, pairs in by_partition(encoded).items():
+        texts, runs = zip(*pairs)
         size = sum(map(len, texts))
-        part = size >= _OWN_PART and workshop.write(partition, lambda file: file.writelines(texts))  # noqa: B023
-        pieces.append(part or Piece(partition, size, b"".join(texts)))
+        part = size >= _OWN_PART and workshop.write(partition, methodcaller("writelines", texts))
+        pieces.append(replace(part or Piece(partition, size, b"".join(texts)), runs=b"".join(runs)))
     return pieces

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from dirscand.config.consumer import Destination
 from dirscand.errors import ConfigError, DestinationError
 from dirscand.imports import import_extra
+from dirscand.sinks.column_types import ColumnType
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import tab_separated
 
@@ -23,8 +24,10 @@ class Postgresql(Dialect):
         **{"date": "date", "timestamp": "timestamp", "instant": "timestamptz"},
     }
     reserved_columns = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+    overriding = " overriding system value"
+    max_texts = 300
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, table: str) -> None:
         self._driver = psycopg = import_extra("psycopg", "postgresql")
         self.errors = psycopg.Error
         try:
@@ -39,6 +42,50 @@ class Postgresql(Dialect):
                 cause = cause.replace(unquote(password), "***")
             raise DestinationError(f"{destination!r}: {cause}") from None
         self.execute("set synchronous_commit = on")
+        schema, dot, _ = table.partition(".")
+        if dot and not self._uses_default_schema(schema):
+            self.schema = schema + dot
+
+    def _uses_default_schema(self, schema: str) -> bool:
+        """Bookkeeping goes into the table's own schema, unless release 0.1 has begun it elsewhere."""
+        query = (
+            "select to_regclass(\0) is null and has_table_privilege(oid, 'insert')"
+            " and has_schema_privilege(relnamespace, 'create') from pg_class where oid = to_regclass(\0)"
+        )
+        return self.execute(
+            query, [self.quote_table(f"{schema}._dirscand_batches"), "_dirscand_batches"]
+        ) == [(True,)]
+
+    def begin_batch(self, table: str) -> None:
+        """A deferred constraint would else refuse the whole batch, at its commit."""
+        super().begin_batch(table)
+        self.execute("set constraints all immediate")
+
+    def types_in(self, table: str) -> list[ColumnType]:
+        found = self.execute(
+            "select attname, format_type(atttypid, atttypmod), atthasdef, attidentity <> '',"
+            " attgenerated <> '', pg_get_expr(adbin, adrelid) like 'nextval(%'"
+            " from pg_attribute left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)"
+            " where attrelid = to_regclass(\0) and attnum > 0 and not attisdropped",
+            [self.quote_table(table)],
+        )
+        return [
+            ColumnType(
+                name,
+                own,
+                "default" if has_default or is_identity else None,
+                is_generated,
+                bool(is_identity or counts),
+            )
+            for name, own, has_default, is_identity, is_generated, counts in found
+        ]
+
+    def fixed_columns(self, table: str) -> set[str]:
+        query = (
+            "select attname from pg_depend join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid)"
+            " where refobjid = to_regclass(\0) and classid in ('pg_rewrite'::regclass, 'pg_policy'::regclass)"
+        )
+        return {name for (name,) in self.execute(query, [self.quote_table(table)])}
 
     def quote_table(self, name: str) -> str:
         return ".".join(map(self.quote, name.split(".", 1)))
@@ -70,12 +117,21 @@ class Postgresql(Dialect):
 
     def load(self, table: str, columns: Sequence[str], data: bytes) -> bool:
         statement = f"copy {self.quote_table(table)} ({', '.join(map(self.quote, columns))}) from stdin"
-        with self.connection.cursor().copy(statement) as copy:
-            copy.write(data)
+        try:
+            with self.connection.cursor().copy(statement) as copy:
+                copy.write(data)
+        except (self._driver.errors.FeatureNotSupported, self._driver.errors.WrongObjectType):
+            return False  # under row-level security, or into a view
         return True
 
     def refusal(self, error: Exception) -> str | None:
-        too_large = getattr(error, "sqlstate", None) == "54000"
-        if not (too_large or isinstance(error, self._driver.DataError | self._driver.IntegrityError)):
+        state = getattr(error, "sqlstate", None) or ""
+        # Too large; from a trigger or a view's check; against a policy.
+        is_of_row = (
+            state == "54000"
+            or state.startswith(("P0", "44", "45"))
+            or "row-level security policy" in str(error)
+        )
+        if not (is_of_row or isinstance(error, self._driver.DataError | self._driver.IntegrityError)):
             return None
         return str(error).splitlines()[0].partition(': "')[0]  # the value follows the colon

@@ -2,36 +2,19 @@
 
 import math
 import re
-from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from dirscand.records.batch import Batch, Span
 from dirscand.records.column import Column, text_of
 from dirscand.records.kinds import NUMBERS
 
+_encode = msgspec.msgpack.Encoder(enc_hook=float).encode
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _ESCAPE = str.maketrans(_ESCAPES)
 _UNESCAPES = {escaped: plain for plain, escaped in _ESCAPES.items()}
-
-
-class Rows(NamedTuple):
-    kinds: dict[str, str]  # by field
-    added: dict[str, str]  # the same for our own columns, which follow the fields
-    data: Any  # as the database's encoder made it
-    places: list[tuple[int, Any]]  # for each run of rows, the stream and the records' numbers
-
-
-def to_rows(encode: Callable[[list[Column]], Any], batch: Batch) -> Rows:
-    kinds, added = ({column.field: column.kind for column in own} for own in (batch.columns, batch.added))
-    return Rows(kinds, added, encode(batch.columns + batch.added), list(map(_place, batch.spans)))
-
-
-def _place(span: Span) -> tuple[int, Any]:
-    return span.stream, span.numbers
 
 
 def flat_values(columns: list[Column]) -> bytes:
@@ -43,7 +26,7 @@ def flat_values(columns: list[Column]) -> bytes:
             flat[at::width] = [text_of(value) if _needs_text(value) else value for value in column.filled()]
         else:
             flat[at::width] = column.filled() if column.kind in (*NUMBERS, "bool") else column.texts()
-    return msgspec.msgpack.encode(flat)  # several times faster between processes than pickle
+    return _encode(flat)  # several times faster between processes than pickle
 
 
 def _needs_text(value: Any) -> bool:

@@ -1,26 +1,31 @@
-"""Load records into a table, and commit each batch together with its number."""
+"""Load records into a table, and commit each batch together with its number and its manifest."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 from dirscand.config.consumer import Consumer
 from dirscand.errors import DestinationError
 from dirscand.ledger.lineage import Head
-from dirscand.ledger.model import Erasure
+from dirscand.ledger.model import Entry, Erasure
 from dirscand.records.fitting import RESCUED
 from dirscand.records.kinds import wider
-from dirscand.records.origins import ORIGIN_COLUMNS
+from dirscand.records.origins import FILE_COLUMNS, ORIGIN_COLUMNS
+from dirscand.sinks import bookkeeping, withdrawn
 from dirscand.sinks.base import Packing, Refusal, Sink
+from dirscand.sinks.bookkeeping import BATCHES, FIELDS, FILES, VERSIONS, WITHDRAWN
 from dirscand.sinks.dialect import Dialect
-from dirscand.sinks.rows import Rows, to_rows
-from dirscand.sinks.tables import FIELDS_TABLE, Table
+from dirscand.sinks.loading import Rows
+from dirscand.sinks.manifest import FileFacts, Inspection
+from dirscand.sinks.sql_manifest import SqlInspection, SqlManifest
+from dirscand.sinks.sql_rows import RowWriter
+from dirscand.sinks.tables import Table
+from dirscand.sinks.versions import Versions
 from dirscand.waits import waiting_for
 
 log = logging.getLogger(__name__)
-BATCHES_TABLE = "_dirscand_batches"
 _WHERE_OURS = "where consumer = \0 and table_name = \0"
 
 
@@ -34,21 +39,29 @@ class SqlSink(Sink):
         self._emptied = False
         with waiting_for(f"{self._place} to accept a connection"):
             self._db = connect()
-        with self._explained():
-            self._open_tables()
-        self._file_columns = self._table.file_columns(consumer.file_columns)
-        self._with_origin = set(ORIGIN_COLUMNS) <= set(self._file_columns)
+        try:
+            with self.explained():
+                self._open_tables()
+                self._prepare()
+                if bookkeeping.exists(self._db, WITHDRAWN):
+                    withdrawn.expire(self._db, consumer.table, time.time() - consumer.source.retention)
+        except BaseException:
+            self.close()
+            raise
+
+    def _prepare(self) -> None:
+        table, mapped = self._table, dict(self._consumer.columns).values()
         self.packing = Packing(
-            partial(to_rows, self._db.encode),
+            table.loading().__call__,
             as_columns=True,
-            keeps_types=self._table.is_ours,
-            file_columns=self._file_columns,
+            keeps_types=table.is_ours,
+            file_columns=tuple(name for name in FILE_COLUMNS if name in (*table.file_columns, *mapped)),
+            exact=table.has_decimals,
         )
-        self.replaces = self._with_origin or bool(consumer.key)
-        self.can_withdraw = self._with_origin
+        self.replaces = self.can_withdraw = bool(table.key) or set(ORIGIN_COLUMNS) <= set(table.file_columns)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             with waiting_for(f"{self._place}, which is slow, or locked by another program"):
                 yield
@@ -57,21 +70,9 @@ class SqlSink(Sink):
             raise DestinationError(f"{self._place}: {cause[0]}", "what is not committed stays owed") from None
 
     def _open_tables(self) -> None:
-        db, text, key = self._db, self._db.type_of("text"), self._db.type_of("key")
-        definitions = {
-            BATCHES_TABLE: (
-                f"consumer {key}, table_name {key}, batch bigint, token {text}, unique (consumer, table_name)"
-            ),
-            FIELDS_TABLE: f"table_name {text}, field {text}, column_name {text}, kind {text}",
-        }
-        if not (db.columns(FIELDS_TABLE) and "token" in db.columns(BATCHES_TABLE)):
-            db.lock_definitions()
-            for name, definition in definitions.items():
-                db.execute(f"create table if not exists {name} ({definition}){db.table_options}")
-            if "token" not in db.columns(BATCHES_TABLE):  # as release 0.1 made it
-                db.execute(f"alter table {BATCHES_TABLE} add column token {text}")
-            db.unlock_definitions()
-        self._table = Table(db, self._consumer.table, self._consumer.key)
+        bookkeeping.require(self._db, BATCHES, FIELDS, FILES, *[VERSIONS] * bool(self._consumer.key))
+        self._table = Table(self._db, self._consumer)
+        self._manifest = SqlManifest(self._db, self._consumer.table)
 
     def _reconnect_if_lost(self) -> None:
         if not self._db.is_usable():
@@ -83,35 +84,40 @@ class SqlSink(Sink):
 
     def _stored_head(self, locking: str = "") -> Head | None:
         rows = self._db.execute(
-            f"select batch, token from {BATCHES_TABLE} {_WHERE_OURS}{locking}", self._ours
+            f"select batch, token from {self._db.ours(BATCHES)} {_WHERE_OURS}{locking}", self._ours
         )
         return Head(rows[0][0], rows[0][1] or "") if rows else None
 
     def head(self) -> Head:
-        with self._explained():
+        with self.explained():
             self._reconnect_if_lost()
             db, exists = self._db, bool(self._db.columns(self._table.name))
             is_known = self._has_rows is not None and exists == bool(self._table.columns)
-            if not (is_known and db.columns(BATCHES_TABLE) and self._stored_head() == self._head):
+            if not (is_known and bookkeeping.exists(db, BATCHES) and self._stored_head() == self._head):
                 self._open_tables()
                 self._head = self._settled_head()
+                self._prepare()
             self._look_at_rows()
         return self._head
 
     def _settled_head(self) -> Head:
-        db = self._db
+        db, table = self._db, self._consumer.table
         db.execute(db.begin)
-        head = self._stored_head(
-            db.for_update
-        )  # the lock waits for a commit that a killed run left on its way
-        if not head:
+        # The lock waits for a commit that a killed run left on its way.
+        if not (head := self._stored_head(db.for_update)):
             db.execute(
-                f"insert into {BATCHES_TABLE} (consumer, table_name, batch) values (\0, \0, 0)", self._ours
+                f"insert into {db.ours(BATCHES)} (consumer, table_name, batch) values (\0, \0, 0)", self._ours
             )
-        if not db.columns(self._table.name):  # if it was dropped, then for all of its consumers
+        if not db.columns(table):  # if it was dropped, then for all of its consumers
             db.execute(
-                f"update {BATCHES_TABLE} set batch = 0, token = null where table_name = \0", self._ours[1:]
+                f"update {db.ours(BATCHES)} set batch = 0, token = null where table_name = \0", [table]
             )
+            self._manifest.clear()
+            if bookkeeping.exists(db, VERSIONS):
+                db.execute(
+                    f"delete from {db.ours(VERSIONS)} where owner >= \0 and owner < \0",
+                    Versions.owners(table),
+                )
             head = None
         db.commit()
         return head or Head()
@@ -129,119 +135,80 @@ class SqlSink(Sink):
             self._emptied = bool(had_rows)
 
     def kinds(self) -> dict[str, str] | None:
-        return self._table.kinds() if self._table.is_ours else None
+        with self.explained():
+            return self._table.kinds() if self._table.is_ours else None
 
     def was_emptied(self) -> bool:
         emptied, self._emptied = self._emptied, False
         return emptied
 
+    @contextmanager
+    def inspection(self) -> Iterator[Inspection]:
+        with self.explained():
+            yield SqlInspection(self._db, self._consumer)
+
+    def has_manifest(self) -> bool:
+        with self.explained():
+            return self._manifest.has_files(self._consumer.name)
+
+    def inherit(self, parts: Iterable[Sequence[FileFacts]]) -> None:
+        with self.explained():
+            self._db.execute(self._db.begin)
+            for files in parts:
+                self._manifest.write(self._consumer.name, files)
+            self._db.commit()
+
     def _changed(self) -> DestinationError:
         return DestinationError(f"{self._place} was replaced or changed under this run", "run it again")
 
-    def write(self, payloads: list[Any], erasures: list[Erasure]) -> list[Refusal]:
-        with self._explained():
-            self._reconnect_if_lost()
-        db, table = self._db, self._table
-        groups: list[Rows] = [rows for payload in payloads for rows in payload]
+    def _fit_table(self, groups: list[Rows]) -> None:
         kinds: dict[str, str] = {}
         ours: dict[str, str] = {}
         for rows in groups:
             ours |= rows.added
-            if len(rows.kinds) <= db.max_columns:  # one such record must not use up all columns
+            if len(rows.kinds) <= self._db.max_columns:  # one such record must not use up all columns
                 kinds |= {field: wider(kinds.get(field, "null"), kind) for field, kind in rows.kinds.items()}
-        with self._explained():
+        if self._table.is_ours and len(kinds) > self._db.max_texts:
+            ours[RESCUED] = "json"
+        if groups:
+            self._table.fit(kinds, ours)
+
+    def write(
+        self, payloads: list[Any], erasures: list[Erasure], entries: Mapping[int, Entry]
+    ) -> list[Refusal]:
+        with self.explained():
+            self._reconnect_if_lost()
+            db, table = self._db, self._table
+            groups: list[Rows] = [rows for payload in payloads for batch in payload for rows in batch]
             self._look_at_rows()
-            if groups:
-                table.fit(kinds, ours)
-            erasures = erasures if self._with_origin and table.columns else []
-            if erasures:  # made only now, so that plain loading does not pay for it
+            self._fit_table(groups)
+            erasures = erasures if table.columns else []
+            if any(erasure.is_correction for erasure in erasures):
+                bookkeeping.require(db, WITHDRAWN)
+                withdrawn.expire(db, table.name, time.time() - self._consumer.source.retention)
+            if erasures and not table.key:  # made only now, so that plain loading does not pay for it
                 table.require_index(["_stream", "_record"], unique=False)
-            db.execute(db.begin)
+            db.begin_batch(table.name)
             if self._stored_head(db.for_update) != self._head:
                 raise self._changed()
-            for erasure in erasures:
-                db.execute(
-                    (
-                        f"delete from {db.quote_table(table.name)} where"
-                        " _stream = \0 and _record >= \0 and _record < \0"
-                    ),
-                    (erasure.stream, erasure.first, erasure.end),
-                )
-            return [refusal for rows in groups for refusal in self._refusals(rows)]
+            if not (groups or erasures):
+                return []
+            writer = RowWriter(
+                db, table, lambda stream: entries.get(stream) or self._manifest.entry_of(stream), time.time()
+            )
+            return (writer.upsert if table.key else writer.append)(groups, erasures)
 
-    def _refusals(self, rows: Rows) -> list[Refusal]:
-        causes = list(self._insert(rows))
-        places = [(stream, n) for stream, numbers in rows.places for n in numbers] if causes else []
-        return [Refusal(*places[at], cause) for at, cause in causes]
-
-    def _insert(self, rows: Rows) -> Iterator[tuple[int, str]]:
-        """Insert rows, and yield the place of each that is refused, with the reason."""
-        db, table = self._db, self._table
-        fields = list(rows.kinds)
-        names = [*map(table.column, fields), *map(table.own_column, rows.added)]
-        columns = [name for name in names if name]
-        if (
-            columns == names
-            and not table.key
-            and self._attempt(lambda: db.load(table.name, columns, rows.data)) is None
-        ):
-            return
-        keys = [fields.index(field) if field in fields else None for field in table.key]
-        fit: list[tuple[int, Sequence[Any]]] = []
-        for at, row in enumerate(db.rows(rows.data, len(names))):
-            if any(key is None or row[key] is None for key in keys):
-                yield at, f"no value for the key ({', '.join(table.key)})"
-            elif columns == names:
-                fit.append((at, row))
-            elif any(value is not None for name, value in zip(names, row) if not name):
-                yield at, f"a field's name holds a NUL, or the table would pass {db.max_columns} columns"
-            else:
-                fit.append((at, [value for name, value in zip(names, row) if name]))
-        listed, marks = ", ".join(map(db.quote, columns)), ", ".join("\0" * len(columns))
-        statement = f"insert into {db.quote_table(table.name)} ({listed}) values ({marks})"
-        if table.key:
-            key = [str(table.column(field)) for field in table.key]
-            rescued = [name for name in [table.own_column(RESCUED)] if name in table.columns]
-            others = [*table.data_columns, *self._file_columns, *rescued]
-            statement += db.on_conflict(key, [name for name in others if name not in key])
-        yield from self._insert_each(db.bind(statement), fit)
-
-    def _insert_each(
-        self, statement: str, rows: list[tuple[int, Sequence[Any]]]
-    ) -> Iterator[tuple[int, str]]:
-        """Halve the rows until those that the table refuses stand alone."""
-        values = [row for _, row in rows]
-        if rows and (
-            cause := self._attempt(lambda: self._db.connection.cursor().executemany(statement, values))
-        ):
-            if len(rows) == 1:
-                yield rows[0][0], f"the table refused it: {cause}"
-            else:
-                yield from self._insert_each(statement, rows[: len(rows) // 2])
-                yield from self._insert_each(statement, rows[len(rows) // 2 :])
-
-    def _attempt(self, insert: Any) -> str | None:
-        """Insert all or nothing; returns why not."""
-        self._db.execute("savepoint attempt")
-        try:
-            cause = "no bulk path" if insert() is False else None
-        except self._db.errors as error:
-            if not (cause := self._db.refusal(error)):
-                raise
-        if cause:
-            self._db.execute("rollback to savepoint attempt")
-        self._db.execute("release savepoint attempt")
-        return cause
-
-    def commit(self, head: Head) -> None:
-        with self._explained():
-            self._db.execute(
-                f"update {BATCHES_TABLE} set batch = \0, token = \0 {_WHERE_OURS}", [*head, *self._ours]
+    def commit(self, head: Head, files: Sequence[FileFacts]) -> None:
+        db = self._db
+        with self.explained():
+            self._manifest.write(self._consumer.name, files)
+            db.execute(
+                f"update {db.ours(BATCHES)} set batch = \0, token = \0 {_WHERE_OURS}", [*head, *self._ours]
             )
             self._has_rows = self._holds_rows()
-            if not self._db.is_in_place():
+            if not db.is_in_place():
                 raise self._changed()
-            self._db.commit()
+            db.commit()
         self._head = head
 
     def close(self) -> None:

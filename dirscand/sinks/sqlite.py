@@ -10,6 +10,7 @@ import msgspec
 
 from dirscand.database import journal_mode
 from dirscand.errors import DestinationError, reason
+from dirscand.sinks.column_types import ColumnType
 from dirscand.sinks.dialect import Dialect
 from dirscand.sinks.rows import flat_values
 
@@ -33,6 +34,8 @@ class Sqlite(Dialect):
     for_update = ""
     max_columns = _PARAMETERS
     max_name_bytes = 1000
+    _checked_late: str | None = None  # a table with a deferred foreign key
+    _orphans = 0
 
     def __init__(self, path: str) -> None:
         new = not os.path.exists(path)
@@ -41,6 +44,7 @@ class Sqlite(Dialect):
             self.connection = sqlite3.connect(path, timeout=_LOCK_PATIENCE, isolation_level=None)
             self.connection.execute("pragma synchronous = full")
             self.connection.execute("pragma cache_size = -32000")  # a whole batch
+            self.connection.execute("pragma foreign_keys = on")
             if new:  # so that those who read it do not hold up the load
                 self.connection.execute("pragma page_size = 16384")
                 self.connection.execute(f"pragma journal_mode = {journal_mode(path)}")
@@ -83,6 +87,41 @@ class Sqlite(Dialect):
 
     def columns(self, table: str) -> list[str]:
         return [name for (name,) in self.execute("select name from pragma_table_info(\0)", [table])]
+
+    def _definition(self, table: str) -> str:
+        found = self.execute("select sql from sqlite_master where name = \0 collate nocase", [table])
+        return str(found[0][0]).lower() if found else ""
+
+    def types_in(self, table: str) -> list[ColumnType]:
+        found = self.execute("select name, type, dflt_value, hidden, pk from pragma_table_xinfo(\0)", [table])
+        has_one_key = sum(bool(pk) for *_, pk in found) == 1
+        return [
+            ColumnType(
+                name,
+                own,
+                default,
+                hidden > 1,
+                bool(pk and has_one_key and own.lower() == "integer"),
+                is_lax=True,
+            )
+            for name, own, default, hidden, pk in found
+        ]
+
+    def add_column(self, table: str, name: str, own_type: str) -> None:
+        is_strict = "strict" in self._definition(table).rpartition(")")[2]
+        super().add_column(table, name, "any" * is_strict)
+
+    def begin_batch(self, table: str) -> None:
+        super().begin_batch(table)
+        self._checked_late = table if "deferred" in self._definition(table) else None
+        self._orphans = self._count_orphans()
+
+    def _count_orphans(self) -> int:
+        query = "select count(*) from pragma_foreign_key_check(\0)"
+        return self.execute(query, [self._checked_late])[0][0] if self._checked_late else 0
+
+    def deferred_refusal(self) -> str | None:
+        return "FOREIGN KEY constraint failed" if self._count_orphans() > self._orphans else None
 
     def indexes(self, table: str) -> list[tuple[list[str], bool]]:
         found = self._table(table)

@@ -13,6 +13,8 @@ PARTS = (
     "querying",
     "watching",
     "loading",
+    "columns",
+    "formats",
     "small",
     "servers",
     "wide",

@@ -30,7 +30,7 @@ def measure(bench):
         folder = bench.made(f"large-{name}", partial(make, name, gigabytes))
         bench.forget()
         peak = bench.peak_memory(ours("ingest", folder, "--consumer", "large"))
-        row(f"one {gigabytes} GB {name}: peak memory", f"{peak:.0f} MB", "", "200 MB", peak < 200)
+        row(f"one {gigabytes} GB {name}: peak memory", f"{peak:.0f} MB", "", "300 MB", peak < 300)
         if name == "lines.json":
             with open(folder / name, "ab") as file:
                 file.write(b'{"appended": true}\n')

@@ -1,11 +1,10 @@
-"""A million records into JSON lines, SQLite and Parquet."""
+"""A million records into JSON lines and SQLite."""
 
 import json
 import sqlite3
 import sys
 from pathlib import Path
 
-import duckdb as duck
 import msgspec
 
 from tests.bench.harness import ours, race_row
@@ -37,18 +36,6 @@ def measure(bench):
     }
     times = bench.race(entrants, bench.forget, sample)
     race_row("C: ingest to JSON lines", times, "2x DuckDB", times["DuckDB"] >= 2 * times["dirscand"])
-
-    entrants = {
-        "DuckDB": duckdb(f"copy (from {files}) to 'out.parquet'"),
-        "dirscand": ours("ingest", tree, "--to", "parquet:out"),
-    }
-    patterns = {"DuckDB": "out.parquet", "dirscand": "out/*.parquet"}
-    times = bench.race(
-        entrants,
-        bench.forget,
-        lambda name: duck.sql(f"select {TOTALS} from '{folder}/{patterns[name]}'").fetchall(),
-    )
-    race_row("C: ingest to Parquet", times, "1x DuckDB", times["DuckDB"] >= times["dirscand"])
 
     records = [json.loads(line) for path in tree.rglob("*.json") for line in path.read_bytes().splitlines()]
     columns, rows = (

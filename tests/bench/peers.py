@@ -18,6 +18,10 @@ def duckdb(statement):
     return [sys.executable, "-c", f"import duckdb; duckdb.sql({statement!r})"]
 
 
+def polars(scan):
+    return [sys.executable, "-c", f"import polars as pl; {scan}.sink_parquet('out.parquet')"]
+
+
 class Watchman:
     def __init__(self, folder, root):
         self.root = str(root)

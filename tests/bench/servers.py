@@ -40,5 +40,8 @@ def race(bench, server, name):
         {"its bulk load": lambda: server.sql(database, load), "dirscand": ingest}, empty, totals
     )
     race_row(
-        f"C: ingest into {name}", times, "0.5x its bulk load", times["dirscand"] <= 2 * times["its bulk load"]
+        f"C: ingest into {name}",
+        times,
+        "0.77x its bulk load",
+        times["dirscand"] <= 1.3 * times["its bulk load"],
     )

@@ -1,0 +1,93 @@
+"""What the commands share that work on a consumer which has run: `verify`, `reload` and `marks rebuild`."""
+
+import os
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Annotated
+
+import typer
+
+from dirscand.cli.options import Setup
+from dirscand.config.consumer import Consumer
+from dirscand.dating.expressions import resolve_time
+from dirscand.errors import ConfigError, DirscandError
+from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.requests import Reload
+from dirscand.report.consumers import only_consumer
+from dirscand.sinks.destinations import inspected
+
+Day = Annotated[str | None, typer.Option(metavar="DATE", help="Only the files of this day.")]
+Paths = Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files or folders.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
+
+
+def _is_path(setup: Setup, word: str, consumer: str | None) -> bool:
+    """Whether the first argument lies below the root of a consumer that has run, and so is no SOURCE."""
+    with closing(Ledger.peek(setup.configuration.state, consumer or "")) as ledger:
+        root = os.fsdecode(ledger.meta.root or b"")
+    return bool(root) and _located(word, root).startswith(root + "/") and os.path.exists(_located(word, root))
+
+
+def _located(path: str, root: str) -> str:
+    """From the working directory, or else from the root."""
+    folder, name = os.path.split(os.path.abspath(path if os.path.lexists(path) else os.path.join(root, path)))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def chosen_consumer(
+    setup: Setup, source: str | None, paths: list[str] | None, name: str | None
+) -> tuple[Consumer, list[str]]:
+    """What is not said of it is taken from its ledger. Also returns the paths."""
+    configuration, flags, paths = setup.configuration, dict(setup.consumer_flags), paths or []
+    table = configuration.consumer_tables.get(name or "")
+    if source and (
+        source != table.get("source") if isinstance(table, dict) else _is_path(setup, source, name)
+    ):
+        paths = [source, *paths]  # a known consumer needs no SOURCE
+        source = None
+    if source and not name and "to" not in flags:
+        name = only_consumer(configuration, setup.source(source))
+    with closing(Ledger.peek(configuration.state, name or "")) as ledger:
+        place, _, own_table = (ledger.meta.target or "").rpartition("#")
+        if ledger.meta.kind == "stored" and name not in configuration.consumer_tables:
+            source = source or os.fsdecode(ledger.meta.root or b"")
+            flags = {"to": place or own_table} | ({"table": own_table} if place else {}) | flags
+            flags["to"] = (
+                f"sqlite:{place}"
+                if place.startswith("/") and "to" not in setup.consumer_flags
+                else flags["to"]
+            )
+    chosen = configuration.consumer(source, name, setup.flags, flags)
+    with closing(Ledger.peek(configuration.state, chosen.name)) as ledger:
+        key = chosen.key or tuple(filter(None, ledger.meta.key.split("\0")))
+    return replace(chosen, key=key), paths
+
+
+def require_intact(setup: Setup, name: str) -> None:
+    """A destination that was removed, or restored from a backup, lacks what its ledger calls delivered."""
+    state = setup.configuration.state
+    with closing(Ledger.peek(state, name)) as ledger:
+        kind, batch = ledger.meta.kind, ledger.meta.batch
+    if kind == "stored" and batch:
+        stored = chosen_consumer(setup, None, None, name)[0].as_stored(state)
+        with inspected(stored) as seen:
+            if not any(own == stored.name and head[0] >= batch for own, head in seen.loaders()):
+                raise DirscandError(
+                    f"{stored.target} lacks records that {name} has delivered",
+                    f"run its ingest first, or retire it with `dirscand marks forget {name}`",
+                )
+
+
+def chosen_files(consumer: Consumer, day: str | None, paths: list[str]) -> Reload:
+    source = consumer.source
+    start, end = source.window()
+    if day:
+        try:
+            moment = datetime.fromtimestamp(resolve_time(day, source.zone, time.time()), source.zone)
+        except ValueError as error:
+            raise ConfigError(f"--day: {error}") from None
+        midnight = moment.replace(hour=0, minute=0, second=0)
+        start, end = int(midnight.timestamp()), int((midnight + timedelta(days=1)).timestamp()) - 1
+    return Reload(start, end, tuple(os.fsencode(_located(own, os.fsdecode(source.root))) for own in paths))

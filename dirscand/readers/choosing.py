@@ -43,7 +43,7 @@ def choose_handler(handlers: Sequence[Handler], path: bytes) -> Handler | None:
     found = next(
         (handler for own in names for handler in choosy if _takes(handler, folder + slash + own)), None
     )
-    rest = next((handler for handler in able if handler not in choosy), None)
+    rest = next((handler for handler in able if not (handler.pattern or handler.extension)), None)
     found = found or rest
     is_archive = name.lower().endswith(b".zip") and not is_marker(name)
     if not is_archive or (found and (found.filters or found.type not in BUILT_IN)):

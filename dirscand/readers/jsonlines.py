@@ -1,5 +1,6 @@
 """JSON values as records, and files with one value a line."""
 
+import io
 import json
 import re
 from collections import deque
@@ -248,13 +249,12 @@ class _Rows:
             or len(data) > 2 * MAX_CONTAINERS + 2**17
         ):
             return None
+        lines = io.BytesIO(data).readlines()  # faster than split
         try:
-            rows: list[Any] = decoder.decode_lines(data)
+            rows: list[Any] = list(map(decoder.decode, lines))
         except ValueError:
             return None
-        # No line end inside an object stands between a closing and an opening brace.
-        lines = data.count(b"\n")
-        return rows if len(rows) == lines and (lines == 1 or data.count(b'}\n{"') == lines - 1) else None
+        return rows if all(map(contains, lines, repeat(_QUOTE))) else None
 
 
 @lru_cache(maxsize=64)

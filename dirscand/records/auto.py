@@ -113,6 +113,8 @@ class Auto:
         from dirscand.records.casting import cast
 
         mark = self._given_mark or known_mark
+        shown = None if mark or kind not in NUMBERS else self._shown_first(column)
+        mark = mark or shown
         # Until a file has shown its decimal mark, only whole numbers are beyond doubt.
         kinds = (
             ("int", *["float"] * bool(mark)) if kind == "int" or (kind == "float" and not mark) else (kind,)
@@ -120,8 +122,14 @@ class Auto:
         for found in filter(None, (cast(column, own, mark or "") for own in kinds)):
             odd = list(found.odd.values())
             if all(_read(odd, _reader_of(kind, either)) == odd for either in ".,"):
-                return Spelled(found.column, None, found.odd)
+                return Spelled(found.column, shown, found.odd)
         return None
+
+    def _shown_first(self, column: Column) -> str | None:
+        """The decimal mark, if the first rows show one, and only one."""
+        _, start, end = next(iter(self._batch.ranges()))
+        shown = _marks_shown(column.part(start, min(end, start + 200)).listed())[0]
+        return next(iter(shown)) if len(shown) == 1 else None
 
     def _numbers(self, column: Column, known_mark: str | None) -> Spelled:
         """One vendor's file may have decimal commas, and the next decimal points."""

@@ -20,7 +20,7 @@ from dirscand.text import storable
 ORIGIN_COLUMNS = {"_file": "string", "_record": "long", "_stream": "long"}
 FILE_COLUMNS = ORIGIN_COLUMNS | {"_file_time": "instant", "_loaded_at": "instant"}
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_LONG_SPAN = 200  # rows; for shorter ones, a call into Arrow costs more than it saves
+_LONG_SPAN = 50  # rows; for shorter ones, a call into Arrow costs more than it saves
 
 
 def _repeated(column: Column, batch: Batch, native: bool) -> Column:

@@ -96,7 +96,7 @@ def measure(bench):
         entrants = {peer: [sys.executable, "-c", EACH + code, tree]}
         entrants["dirscand"] = ours("ingest", tree, "--to", "parquet:out", *flags)
         times = bench.race(entrants, bench.forget)
-        (count,) = duckdb.sql(f"select count(*) from '{bench.site.folder}/out/*.parquet'").fetchone()
+        ((count,),) = duckdb.sql(f"select count(*) from '{bench.site.folder}/out/*.parquet'").fetchall()
         assert count == FILES * ROWS
         is_met = times[peer] >= times["dirscand"] / 2
         race_row(f"400,000 records of {work}, to Parquet", times, "0.5x the parser", is_met)

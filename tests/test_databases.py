@@ -110,7 +110,7 @@ def test_a_table_that_already_exists(site, db):
         (3, "cy", 9, None),
         (5, "eve", 9, "x"),
     ]
-    assert "a.csv, record 1: rejected: the table refused it" in done.stderr
+    assert "a.csv, line 3: rejected: the table refused it" in done.stderr
     assert "2 records rejected" in done.stderr
     with pytest.raises(DirscandError, match="would double rows"):
         site.load(db.url, replay=True)

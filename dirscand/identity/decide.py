@@ -41,6 +41,8 @@ class _Judging:
         for file in self._files.values():
             self._twins[uncompressed(file.path)].append(file)
         self._shorter: dict[bytes, list[tuple[int, Match]]] = defaultdict(list)
+        # While app.log.1 cannot be looked at, its content may have gone on to app.log.2.gz.
+        self._has_unseen_stream = any(file.failure_may_pass for file in tracing.holder.values())
         self._at_other_names: dict[bytes, list[File]] = defaultdict(list)
         for number, file in tracing.holder.items():
             if not rotations_in_folder(file.path):  # as logback passes through app.log123.tmp
@@ -108,6 +110,8 @@ class _Judging:
             soon = abs(file.stamp.mtime - Stamp.unpack(entry.stamp).mtime) <= COPY_SECONDS * NANO
             if match is Match.SHORTER and soon and file.path != entry.path:
                 return Verdict(Action.COPY, Reason.SHORTER_COPY, number)
+        if file.live and self._has_unseen_stream:
+            return Verdict(Action.HOLD, Reason.UNREADABLE)
         if file.path in self._shorter and not file.settled:
             return Verdict(Action.HOLD, Reason.IN_THE_MAKING)
         return self._new_or_ignored(file, reason)

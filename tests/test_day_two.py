@@ -194,3 +194,15 @@ def test_reload_keeps_the_rows_of_a_damaged_file_and_of_others(site):
     assert "cannot be read again" in site.run("reload", "--consumer", "c", "a.json.gz", status=1).stderr
     assert "1 record from 1 file" in site.run("reload", "--consumer", "c", "b.json").stderr
     assert site.loaded() == [1, 2, 3, 4, 5]
+
+
+def test_a_program_gets_each_group_in_a_folder_of_links(site):
+    for name in ("n1/a.index", "n1/a.meta", "n2/b.index", "n2/b.meta", "n2/lonely.index"):
+        site.write(name, "x", "2020-01-01")
+    site.write("../show", '#!/bin/sh\necho "$1" $(ls "$2")').chmod(0o755)
+    site.configure(
+        "file_pattern = 'index$'\ngroup_by = '/(n[0-9])/'\n[consumers.c]\nsource = 'logs'\n"
+        "exec = './show {group} {dir}'\ncompanions = ['.meta']"
+    )
+    printed = site.run("ingest", "--consumer", "c").stdout
+    assert sorted(printed.splitlines()) == ["n1 a.index a.meta", "n2 b.index b.meta"]

@@ -50,3 +50,12 @@ def test_batches_come_again_after_a_rollback(site):
     assert seen[0] == seen[1] and seen[0][1] == [1, 2] and len(seen) == 2
     with site.scanner(consumer="c") as scanner:
         assert list(scanner.arrow_batches()) == []
+
+
+def test_following_gives_what_is_owed_and_then_what_is_new(site):
+    site.write("a.json", lines(1))
+    with site.scanner(consumer="c") as scanner:
+        records = scanner.follow()
+        assert next(records) == {"id": 1}
+        site.append("a.json", lines(2))
+        assert next(records) == {"id": 2}

@@ -1,4 +1,4 @@
-"""What the commands share that work on a consumer which has run: `verify`, `reload` and `marks rebuild`."""
+"""What `verify`, `reload`, `marks rebuild` and `query --loaded` share: they work on a consumer that ran."""
 
 import os
 import time
@@ -27,7 +27,8 @@ def _is_path(setup: Setup, word: str, consumer: str | None) -> bool:
     """Whether the first argument lies below the root of a consumer that has run, and so is no SOURCE."""
     with closing(Ledger.peek(setup.configuration.state, consumer or "")) as ledger:
         root = os.fsdecode(ledger.meta.root or b"")
-    return bool(root) and _located(word, root).startswith(root + "/") and os.path.exists(_located(word, root))
+    path = _located(word, root)
+    return bool(root) and path.startswith(root + "/") and os.path.exists(path)
 
 
 def _located(path: str, root: str) -> str:
@@ -73,7 +74,7 @@ def require_intact(setup: Setup, name: str) -> None:
     if kind == "stored" and batch:
         stored = chosen_consumer(setup, None, None, name)[0].as_stored(state)
         with inspected(stored) as seen:
-            if not any(own == stored.name and head[0] >= batch for own, head in seen.loaders()):
+            if not any(own == stored.name and head.number >= batch for own, head in seen.loaders()):
                 raise DirscandError(
                     f"{stored.target} lacks records that {name} has delivered",
                     f"run its ingest first, or retire it with `dirscand marks forget {name}`",

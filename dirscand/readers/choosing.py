@@ -38,14 +38,15 @@ def choose_handler(handlers: Sequence[Handler], path: bytes) -> Handler | None:
     names = [name]
     # An editor's backup is read only where it is known to continue a file.
     names += [live for live, kind, token in live_names(name) if kind is not Kind.BACKUP or b"bak" in token]
-    able = [handler for handler in handlers if handler.pattern or not is_marker(name)]
+    holds_data = not is_marker(name)
+    able = [handler for handler in handlers if handler.pattern or holds_data]
     choosy = [handler for handler in able if handler.pattern or handler.extension]
     found = next(
         (handler for own in names for handler in choosy if _takes(handler, folder + slash + own)), None
     )
     rest = next((handler for handler in able if not (handler.pattern or handler.extension)), None)
     found = found or rest
-    is_archive = name.lower().endswith(b".zip") and not is_marker(name)
+    is_archive = name.lower().endswith(b".zip") and holds_data
     if not is_archive or (found and (found.filters or found.type not in BUILT_IN)):
         return found
     # Where a pattern has chosen by the archive's own path, that choice holds for all members.

@@ -175,7 +175,7 @@ class DirectoryScanner:
         """`pyarrow.RecordBatch`es, whose columns keep their types. With `follow`, it waits for more."""
         from dirscand.records.arrow import as_record_batch
 
-        for batches in self._batches(follow=follow, as_columns=True, keeps_types=True):
+        for batches in self._batches(follow=follow, as_columns=True, keeps_types=True, takes_arrow=True):
             reading = self._reading
             for batch in batches:
                 self._handed = [batch]

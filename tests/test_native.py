@@ -2,12 +2,15 @@
 
 import json
 import random
+import zipfile
 
 import pytest
+from pyarrow import parquet
 
 from dirscand.deliver import parcels, pipeline
 from dirscand.readers.formats import Unparsed
 from dirscand.readers.reader import Reader
+from dirscand.readers.rewriting import Rewriter
 from tests.support import lines
 
 CELLS = {
@@ -175,9 +178,89 @@ def test_both_ways_give_the_same_values_rejects_and_numbers(site, monkeypatch, n
     assert native_calls or handler["type"] == "jsonfile"
 
 
+STRINGS = ["a", "", "null", "é 😀", 'say "hi"', "back\\slash", "a/b", " x ", "$1", "tab\t", "new\nline", "\\"]
+NUMBERS = [
+    "1.5",
+    "-0.25",
+    "1e5",
+    "1.0E-7",
+    "0.10",
+    "100.0",
+    "0.0001",
+    "0.00001",
+    "-0.0",
+    "12345678.1234567",
+    "1e999",
+]
+WHOLES = ["1", "0", "-7", "null", "-0", "01", str(2**53 + 1), str(2**63 - 1), str(2**63), "1.0", '"1"']
+
+
+def regular_line(rng, kind, odds):
+    def pick(choices, usual):
+        return rng.choice(choices if rng.random() < odds else choices[:usual])
+
+    def text(usual):
+        return json.dumps(pick(STRINGS, usual), ensure_ascii=rng.random() < odds)
+
+    if kind == "logfmt":
+        bare = pick(["1", "", "null", "a=b", "é", 'a"b', "a\\b", "a b"], 4)
+        return f"level={bare} msg={text(9)} $1={pick(WHOLES, 4)}"
+    members = {
+        "s": pick([text(9), text(9), "null", "1"], 3),
+        "n": pick(WHOLES, 4),
+        "id": pick([str(rng.randrange(2**62)), *WHOLES], 4),
+        "f": pick([repr(rng.random() * 1e3), *NUMBERS, *WHOLES], 11),
+        "b": pick(["true", "false", "null", "0"], 3),
+        "none": pick(["null", "1"], 1),
+        "o$": f'{{"s": {text(4)}, "in": {{"f": {pick([repr(round(rng.random() * 10, 4)), *NUMBERS], 3)}}}}}',
+    }
+    return "{" + ", ".join(f'"{name}": {value}' for name, value in members.items()) + "}"
+
+
+@pytest.mark.parametrize("kind", ["jsonfile", "logfmt"])
+def test_lines_of_one_shape_are_rewritten_for_arrow_with_the_same_result(site, monkeypatch, kind):
+    rng, calls, columns = random.Random(kind), [], Rewriter.columns
+    for number in range(150):
+        odds = rng.choice([0, 0, 0, 0.02])
+        site.write(
+            f"{number}.txt", "".join(regular_line(rng, kind, odds) + "\n" for _ in range(9)), mtime=number
+        )
+
+    def loaded(name):
+        site.load(
+            f"parquet:{site.folder / name}", source={"handler": {"type": kind}, "workers": 1}, name=name
+        )
+        table = parquet.read_table(site.folder / name).drop_columns("_stream")
+        return {
+            name: (table[name].type, list(map(repr, table[name].to_pylist()))) for name in table.column_names
+        }
+
+    monkeypatch.setattr(Rewriter, "columns", lambda *both: calls.append(1) or columns(*both))
+    monkeypatch.setattr("dirscand.deliver.reading._TINY", 0)
+    monkeypatch.setattr("dirscand.readers.rewriting._LONGEST_PAUSE", 0)
+    found = loaded("native")
+    assert len(calls) > 5
+    monkeypatch.setattr("dirscand.deliver.reading.reader_for", lambda own, _: record_by_record(own))
+    assert found == loaded("plain")
+
+
+def test_a_zip_archive_that_was_read_natively_is_known_again_record_by_record(site, monkeypatch):
+    def write(members):
+        with zipfile.ZipFile(site.root / "a.zip", "w") as archive:
+            for name in members:
+                odd = '"a ""b""\\",é\n' * (name == "b.csv")
+                archive.writestr(name, "id,x\n" + "".join(f"{name}{n},{n}\n" for n in range(200)) + odd * 99)
+
+    for native_from, members in ((0, ["a.csv", "b.csv"]), (2**40, ["a.csv", "b.csv", "c.csv"])):
+        monkeypatch.setattr(pipeline, "NATIVE_FROM", native_from)
+        write(members)
+        site.load("out.db", source={"settle": 0})
+    assert site.sql("select count(*), count(distinct _stream) from logs") == [(699, 1)]
+
+
 def record_by_record(handler):
     reader = Reader(handler)
-    reader.parsing, reader._reads_plain_lines = type(reader.parsing)(), False
+    reader.parsing, reader._reads_plain_lines, reader.joins_files = type(reader.parsing)(), False, False
     return reader
 
 

@@ -46,6 +46,7 @@ class ReadOptions(NamedTuple):
             shape.needs_columns,
             shape.native,
             self.packing.exact,
+            self.packing.needs_arrow or self.packing.takes_arrow,
         )
 
 

@@ -28,6 +28,7 @@ _IN_FLIGHT = 48 * _MIB
 _PLENTY = 8 * _MIB
 NATIVE_FROM = 4 * _MIB  # with less to parse, loading pyarrow takes longer than it saves
 _SPLIT_TRIES = 3
+_PACKED, _UNPACKS_TO = (*COMPRESSED_SUFFIXES, b".xlsx", b".xlsm", b".ods"), 10  # times the size
 
 
 def _waiting_for_files(first: bytes) -> AbstractContextManager[None]:
@@ -45,7 +46,7 @@ class Pipeline:
         """`files` and `size` say how much work is expected."""
         self.options = options
         self._pool = pool
-        self._files = files
+        self._files, self._size = files, size
         filtered = any(handler.filters for handler in options.terms.handlers)
         self._per_file = parcels.BATCH_BYTES // 2 if filtered else _PER_FILE
         self._weight = int(size) + files * self._per_file
@@ -159,8 +160,10 @@ class Pipeline:
         for job in jobs:
             own = size_of(job.owed.stamp)
             own = own if own >= 0 else _MIB // 16
-            if job.owed.path.endswith(COMPRESSED_SUFFIXES):
-                own *= 10  # compressed text is about a tenth of its size
+            if job.owed.path.endswith(_PACKED):
+                own *= _UNPACKS_TO
+                self._plenty |= self._size * _UNPACKS_TO > _PLENTY
+                self._note_size(self._size * _UNPACKS_TO)
             elif job.entry and job.entry.redo_from is None and not job.entry.position.by_count:
                 own = max(0, own - job.entry.position.offset)
             if part and (size + own > most_bytes or len(part) >= most_files):

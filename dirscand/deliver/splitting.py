@@ -37,7 +37,7 @@ def ranges_of(job: ReadJob, options: ReadOptions, size: int) -> Iterator[tuple[R
     with closing(Reading(options._replace(shape=options.shape._replace(native=False)))) as reading:
         job = replace(job, entry=entry or reading.blank(job.owed))
         start = entry.position.offset if entry and entry.redo_from is None else 0
-        steps = list(reading.steps(replace(job, until=start + _START)))
+        steps = list(reading.steps([replace(job, until=start + _START)]))
     if not steps or any(isinstance(step, SecondLook) for step in steps):
         return
     known = steps[-1][0].entry  # type: ignore[union-attr]

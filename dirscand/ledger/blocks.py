@@ -35,6 +35,7 @@ class Outline(msgspec.Struct, frozen=True, array_like=True, gc=False):
     state: int
 
 
+_HAS_DEPARTED = EntryState.DEPARTED  # looking a member up in its enum takes as long as a call
 _state_of = attrgetter("state")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
@@ -56,7 +57,7 @@ def present_slot(path: bytes) -> bytes:
 
 def slot_of(entry: Entry) -> bytes:
     """Departed entries sort by when they departed, as several may have had one path."""
-    if entry.state is not EntryState.DEPARTED:
+    if entry.state is not _HAS_DEPARTED:
         return present_slot(entry.path)
     return _departed_slot(entry.since) + b"%x %s" % (entry.stream, entry.path)
 

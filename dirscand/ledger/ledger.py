@@ -248,13 +248,15 @@ class Ledger:
             if head:
                 self.lineage.move_to(head, shared_until=head.number)
                 self.meta.pending = None
-            batch, changes = self.meta.batch, dict[bytes, Entry | None]()
+            batch = self.meta.batch
             stored_path = methodcaller("removeprefix", self._prefix)
-            for update in updates:
-                entry = _with_paths(
-                    update.entry, stored_path, batch if update.records or update.completes else None
-                )
-                changes[slot_of(entry)] = None if update.forget else entry
+            entries = [
+                _with_paths(u.entry, stored_path, batch * bool(u.records or u.completes)) for u in updates
+            ]
+            changes = {
+                slot: None if update.forget else entry
+                for slot, update, entry in zip(map(slot_of, entries), updates, entries)
+            }
             self._blocks.write(changes)
             self._apply_rejects(updates)
             self._apply_gaps(updates)

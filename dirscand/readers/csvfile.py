@@ -9,7 +9,7 @@ from typing import Any
 from dirscand.config.handlers import Handler
 from dirscand.readers.cells import Row, filled, is_figure
 from dirscand.readers.delimited import Layout, Split, Splitter, find_layout
-from dirscand.readers.formats import LineFormat, Run, Unparsed
+from dirscand.readers.formats import LineFormat, Run
 from dirscand.readers.header import SAMPLE_ROWS, Ambiguous
 from dirscand.readers.records import Bad, Columns, Item, Parsed
 from dirscand.readers.table import MAX_FOOTER, TOTAL_ANYWHERE, UNDECODED, UNITS, TableRows, names_in
@@ -39,7 +39,14 @@ class _Regular:
         own = re.escape(separator + handler.quote)
         starts = ["#", TOTAL_ANYWHERE, r"\n", *map(re.escape, filter(None, [handler.comment]))]
         starts += [rf"{re.escape(first_name)}\s*[{own}\n]"] * bool(first_name)
-        self.doubtful_line = re.compile(rf"\n[ \t\r{own}]*+(?:{'|'.join(starts)})".encode()).search
+        self._doubtful = rf"\n[ \t\r{own}]*+(?:{'|'.join(starts)})".encode()
+        self.doubtful_line = re.compile(self._doubtful).search
+
+    @cached_property
+    def _doubtful_among_many(self) -> Any:
+        import pcre2
+
+        return pcre2.compile(self._doubtful, pcre2.ASCII).search
 
     @cached_property
     def _rows(self) -> Any:
@@ -58,7 +65,7 @@ class _Regular:
         first_line = b"\n" + data[start : data.find(b"\n", start) + 1]
         if end == start or self.doubtful_line(first_line):
             return start
-        found = self.doubtful_line(data, start, end)
+        found = self._doubtful_among_many(data, start, end)
         return found.start() + 1 if found else end
 
     def _all_plain(self, data: bytes) -> bool:
@@ -154,7 +161,7 @@ class CsvLines(LineFormat):
             return top if top.lines else None
         count = data.count(b"\n", start, stop)
         return Run(
-            Parsed(Unparsed(self, data[start:stop], count), range(first, first + count)),
+            Parsed(self.unparsed(data[start:stop], count), range(first, first + count)),
             stop,
             top.lines + count,
         )

@@ -285,7 +285,8 @@ class RecordFile:
             ).read()
         else:
             settle = SettleState() if self._handler.filters else self.settle
-            for chunk in self._lines(content, START, Fingerprint(), b"", None, settle):
+            parsing = self._reader.parsing if self._handler.type == "csvfile" else None
+            for chunk in self._lines(content, START, Fingerprint(), b"", None, settle, parsing):
                 yield Parsed(chunk.records, chunk.lines)
 
     def _require_end(self) -> None:

@@ -5,11 +5,12 @@ regular lines, which native code then parses.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
 from dirscand.config.handlers import Handler
 from dirscand.readers.records import Bad, Columns, Deferred, Item, Parsed, wrong_encoding
+from dirscand.records.batch import Batch
 from dirscand.records.column import Column
 
 
@@ -20,6 +21,7 @@ class Parsing(NamedTuple):
     as_rows: bool = False  # instances of `row_type`, on their way into columns
     native: bool = False  # Deferred
     exact: bool = False  # their numbers may be LongFloat
+    stays_native: bool = False  # the destination makes no Python objects of them, so JSON gains too
 
 
 AS_DICTS = Parsing()
@@ -78,7 +80,13 @@ class LineFormat:
             end = start if data[start : start + 1].isspace() else blank.start() + 1 if blank else end
         if not (self.parsing.native and (count := data.count(b"\n", start, end))):
             return None
-        return Run(Parsed(Unparsed(self, data[start:end], count), range(first, first + count)), end, count)
+        return Run(Parsed(self.unparsed(data[start:end], count), range(first, first + count)), end, count)
+
+    def unparsed(self, data: bytes, count: int, separator: bytes = b"\n") -> "Unparsed":
+        def parse(joined: bytes) -> Columns | list[Item]:
+            return self.columns(joined) or list(map(self.item, joined.split(separator)[:-1]))
+
+        return Unparsed(parse, repr(self.context), data, count, separator)
 
     def columns(self, data: bytes) -> Columns | None:
         """Parse runs with native code. None: they have to go record by record after all."""
@@ -108,19 +116,42 @@ _blank_line = re.compile(rb"\n\s").search
 
 
 class Unparsed(Deferred):
-    __slots__ = ("_count", "_data", "_format", "_separator", "kin")
+    """Whole lines, each of which is one record."""
 
-    def __init__(self, line_format: LineFormat, data: bytes, count: int, separator: bytes = b"\n") -> None:
-        self._format, self._data, self._count, self._separator = line_format, data, count, separator
-        self.kin = repr(line_format.context)
+    __slots__ = ("_count", "_data", "_parse", "_parsed", "_separator", "kin")
+
+    def __init__(
+        self,
+        parse: Callable[[bytes], Columns | list[Item]],
+        kin: Hashable,
+        data: bytes,
+        count: int,
+        separator: bytes = b"\n",
+    ) -> None:
+        self._parse, self.kin, self._data, self._count, self._separator = parse, kin, data, count, separator
+        self._parsed: Columns | list[Item] | None = None
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, part: slice) -> "Unparsed":
+        if part.indices(self._count) == (0, self._count, 1):
+            return self
         lines = self._data.split(self._separator)[:-1][part]
-        return Unparsed(self._format, self._separator.join([*lines, b""]), len(lines), self._separator)
+        return Unparsed(
+            self._parse, self.kin, self._separator.join([*lines, b""]), len(lines), self._separator
+        )
 
     def joined(self, all_parts: list["Unparsed"]) -> Columns | list[Item]:
-        data = b"".join([part._data for part in all_parts])
-        return self._format.columns(data) or list(map(self._format.item, data.split(self._separator)[:-1]))
+        parsed, self._parsed = self._parsed, None
+        if parsed and len(all_parts) == 1:
+            return parsed
+        return self._parse(b"".join([part._data for part in all_parts]))
+
+    def canonical(self) -> bytes:
+        """For CSV: the records as lines of JSON, by which those in a zip archive are known again."""
+        from dirscand.records import arrow
+
+        self._parsed = parsed = self._parse(self._data)
+        assert isinstance(parsed, Columns)
+        return arrow.strings_as_json(parsed.columns) or Batch([], self._count, parsed.columns).json_lines()

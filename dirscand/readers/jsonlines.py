@@ -17,17 +17,20 @@ import msgspec
 
 from dirscand.config.handlers import Handler
 from dirscand.readers.formats import LineFormat, Run
+from dirscand.readers.jsonshapes import shape_of
 from dirscand.readers.records import (
     MAX_CONTAINERS,
     MAX_DEPTH,
     TOO_DEEP,
     TOO_MANY,
     Bad,
+    Deferred,
     Item,
     Parsed,
     column_names,
     wrong_encoding,
 )
+from dirscand.readers.rewriting import Rewriting
 from dirscand.records.batch import row_type
 from dirscand.records.column import JSON, MAX_COLUMNS
 from dirscand.records.kinds import read_float
@@ -98,15 +101,17 @@ class JsonLines(LineFormat):
         return _rows_of(self.handler)
 
     def run(self, data: bytes, start: int, end: int, first: int) -> Run | None:
-        """All of the lines: JSON needs no Deferred, as msgspec has no cost for each call to spread."""
+        """All of the lines."""
         data = data[start:end]
         if items := self.objects(data):
             return Run(Parsed(items, range(first, first + len(items))), end, len(items))
         lines = data.split(b"\n")[:-1]
         return Run(self._among_bad_lines(lines, first) or self.parse(lines, first, False), end, len(lines))
 
-    def objects(self, data: bytes) -> list[Any] | None:
+    def objects(self, data: bytes) -> list[Any] | Deferred | None:
         """The usual case: each line is one object. `data` is UTF-8, and ends with a line end."""
+        if self.parsing.native and (found := self._rows.rewritten(data)):
+            return found
         if self.parsing.as_rows and (rows := self._rows.of_all_lines(data)):
             return rows
         lines = data.split(b"\n")
@@ -219,13 +224,10 @@ def _are_records(data: bytes, lines: list[bytes]) -> bool:
 
 
 class _Rows:
-    """Reads objects into rows, whose class has all the fields that records have had lately.
-
-    Arrow's own JSON parser is no faster, and alters values: it rounds large integers beside floats, and
-    cannot tell an absent field from a null.
-    """
+    """Reads objects into rows, whose class has all the fields that records have had lately."""
 
     def __init__(self) -> None:
+        self.rewritten = Rewriting(shape_of)
         self._fields: tuple[str, ...] = ()
         self._decoder: Any = None
 

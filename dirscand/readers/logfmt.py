@@ -2,9 +2,12 @@
 
 import json
 import re
+from functools import lru_cache
 
-from dirscand.readers.formats import LineFormat
-from dirscand.readers.records import Bad, Item
+from dirscand.config.handlers import Handler
+from dirscand.readers.formats import LineFormat, Run
+from dirscand.readers.records import Bad, Item, Parsed
+from dirscand.readers.rewriting import MAX_CELLS, QUOTED, LineShape, Rewriting, literal
 from dirscand.records.batch import Record, free_name
 
 # A key; "=" if it has a value; the value in quotes, with the closing one; or the bare value.
@@ -24,8 +27,27 @@ def _unquoted(opened: str) -> str:
     return text
 
 
+def _shape_of(lines: list[bytes]) -> LineShape | None:
+    keys = [key for key, *_ in _pairs(lines[0].decode())]
+    if not 0 < len(set(keys)) == len(keys) <= MAX_CELLS or sum(map(len, keys)) > 4000:
+        return None
+    pattern = " ".join(rf"{literal(key)}=({QUOTED}|[!#-\[\]-~]*+)" for key in keys)
+    cells = tuple(f"${{{number}}}" for number, _ in enumerate(keys, 1))
+    return LineShape(pattern, cells, tuple((key, "string") for key in keys), has_nulls=False)
+
+
+@lru_cache(maxsize=64)
+def _rewriting(_: Handler) -> Rewriting:
+    return Rewriting(_shape_of)
+
+
 class Logfmt(LineFormat):
     skips_blank_lines = True
+
+    def run(self, data: bytes, start: int, end: int, first: int) -> Run | None:
+        # Only whole blocks: after a line of another shape, each try would copy the rest.
+        found = self.parsing.native and not start and _rewriting(self.handler)(data[:end])
+        return Run(Parsed(found, range(first, first + len(found))), end, len(found)) if found else None
 
     def record(self, line: str) -> Item:
         record: Record = {}

@@ -66,7 +66,9 @@ def from_arrow(field: str, values: Any) -> Column:
     except pa.ArrowInvalid:
         if not types.is_integer(own):
             raise
-    if types.is_time(own) or types.is_duration(own):
+    if types.is_duration(own):  # as "1:30:00", like a workbook's
+        values = values.cast(pa.duration("us"), safe=False) if own.unit == "ns" else values
+    if types.is_time(own):
         return Column(field, "string", values.cast(pa.string()))
     return Column.of(field, _plain(values.to_pylist(maps_as_pydicts="lossy")))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from datetime import tzinfo
 from functools import lru_cache
 from importlib import import_module
+from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any
 
 from dirscand.config.handlers import BINARY, BUILT_IN, PLUGIN_GROUP, Handler
@@ -65,16 +66,31 @@ class Reader:
             and is_json
             and not (self.needs_dicts or self.converts or self.chooses_fields),
             as_rows=is_json and not (self.needs_dicts or exact) and (allowed.as_rows or self.converts),
-            native=allowed.native and not (is_json or self.needs_dicts),
+            native=allowed.native
+            and not self.needs_dicts
+            and (not is_json or (allowed.stays_native and not exact)),
         )
         is_special = self.plugin or self.is_binary or handler.members or handler.filters or handler.records
         self._reads_plain_lines = handler.encoding == "utf-8" and not (is_special or handler.record_separator)
         self._json = JsonLines(handler, None, self.parsing) if is_json else None
+        self.joins_files = is_json and self._reads_plain_lines
 
     def line_format(
         self, context: Any, parsing: Parsing, from_the_top: Callable[[], Iterator[str]]
     ) -> LineFormat:
         return self._format(self.handler, context, parsing, from_the_top)
+
+    def read_joined(self, files: list[bytes]) -> list[Chunk] | None:
+        """`read_whole` for many tiny files in one call, if it `joins_files`. Each ends with a line end."""
+        data, json_lines = b"".join(files), JsonLines(self.handler, None, self.parsing._replace(native=False))
+        if not (is_clean(data) and isinstance(records := json_lines.objects(data), list)):
+            return None
+        counts = list(map(bytes.count, files, repeat(b"\n")))
+        ends = list(accumulate(counts))
+        parts = map(records.__getitem__, map(slice, [0, *ends], ends))
+        lines = map(range, repeat(1), [count + 1 for count in counts])
+        positions = map(whole_position, files, counts, counts, repeat(None))
+        return list(map(Chunk, parts, map(range, counts), lines, positions, repeat(False), repeat(self)))
 
     def read_whole(self, data: bytes) -> Chunk | None:
         """A shortcut for the small, regular file that `data` is all of. None: it needs a RecordFile."""

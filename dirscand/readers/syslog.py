@@ -49,6 +49,22 @@ def _program(tag: str | None) -> tuple[str | None, str | None]:
     return (name, pid[:-1]) if bracket and pid.endswith("]") else (tag and tag.removesuffix(":"), None)
 
 
+def _programs(tags: Any) -> list[Column]:
+    """`_program` for an Arrow array of tags that all end with a colon."""
+    import pyarrow as pa
+
+    from dirscand.records import arrow
+
+    pc = arrow.compute()
+    bare = pc.binary_replace_slice(tags, -1, 2**30, "")
+    has_pid = pc.and_(pc.ends_with(bare, "]"), pc.match_substring(bare, "["))
+    whole = pc.if_else(has_pid, bare, pc.binary_join_element_wise(bare, "[]", ""))
+    cut = pc.split_pattern(whole, "[", max_splits=1, reverse=True).flatten()
+    apps, pids = (cut.take(pa.arange(at, len(cut), 2)) for at in (0, 1))
+    pids = pc.if_else(has_pid, pc.binary_replace_slice(pids, -1, 2**30, ""), None)
+    return [Column("app", "string", apps), Column("pid", "string", pids)]
+
+
 def _with_priority(record: dict[str, Any], priority: str | None) -> Item:
     facility, severity = divmod(int(priority or 0), 8)
     if facility >= len(_FACILITIES):
@@ -78,13 +94,18 @@ def _stamp(time: str, latest: int, zone: tzinfo) -> int | None:
 
 def with_stamps(batch: Batch, zone: tzinfo, now: float) -> Batch:
     time, *others = batch.columns
-    stamps: list[Any] = []
-    has_years = all(own[0].isdigit() for own in time.distinct().values)
-    for span, start, end in [(batch.spans[0], 0, batch.rows)] if has_years else batch.ranges():
-        latest = int(now if span.time == UNDATED else span.time) // DAY * DAY + _AHEAD
-        values, spread = time.part(start, end).distinct()
-        stamps += spread("stamp", [_stamp(own, latest, zone) for own in values]).filled()
-    batch.columns = [time, Column.of("stamp", stamps), *others]
+    latests = [int(now if span.time == UNDATED else span.time) // DAY * DAY + _AHEAD for span in batch.spans]
+
+    def stamps(times: Column, latest: int) -> Column:
+        values, spread = times.distinct()
+        return spread("stamp", [_stamp(own, latest, zone) for own in values])
+
+    if len(set(latests)) == 1:
+        stamp = stamps(time, latests[0])
+    else:
+        parts = (stamps(time.part(a, b), latest) for (_, a, b), latest in zip(batch.ranges(), latests))
+        stamp = Column.of("stamp", [own for part in parts for own in part.filled()])
+    batch.columns = [time, stamp, *others]
     return batch
 
 
@@ -117,7 +138,5 @@ class Syslog(LineFormat):
         if not (found := _USUAL[not data[:1].isdigit()].columns(lines := arrow.lines_of(data))):
             return None
         (time, host, tag, message), odd = found
-        tags, spread = tag.distinct()
-        apps, pids = map(list, zip(*map(_program, tags)))
-        columns = [time, host, spread("app", apps), spread("pid", pids), message]
+        columns = [time, host, *_programs(tag.values), message]
         return self.patched(columns, {row: self.record(lines[row].as_py()) for row in odd})

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from dirscand.config.handlers import Handler
@@ -160,6 +160,20 @@ class TableRows:
             return True
         misfits = (at for at, cell in enumerate(row) if not is_figure(cell) and self._has_figures(at))
         return is_spaced and (any(True for _ in misfits) or (len(row) > 1 and len(filled(row)) == 1))
+
+    @cached_property
+    def _doubtful_start(self) -> Callable[[str], object]:
+        own = [re.escape(cell.strip()) + r"\s*\Z" for cell in filled(self._header or [])[:1]]
+        return re.compile(rf"\s*(?:#|\Z|{'|'.join([TOTAL_ANYWHERE, *own])})").match
+
+    def plain_records(self, rows: Sequence[Sequence[Any]]) -> list[Item] | None:
+        """A shortcut past `item` for a workbook's rows, if their first cells leave no doubt."""
+        firsts = [row[0] for row in rows]
+        if set(map(len, rows)) != {len(self._names)} or None in firsts:
+            return None
+        if any(map(self._doubtful_start, map(str, firsts))):
+            return None
+        return list(map(dict, map(zip, repeat(self._names), rows)))
 
     def item(self, row: Row, values: Sequence[Any] | None = None) -> Item | None:
         """A workbook's cells have `values`, of which `row` is the text."""

@@ -4,7 +4,7 @@ from functools import cached_property, reduce
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from dirscand.readers.formats import LineFormat, Run, Unparsed
+from dirscand.readers.formats import LineFormat, Run
 from dirscand.readers.records import Bad, Columns, Item, Parsed
 from dirscand.records.column import Column
 
@@ -86,7 +86,7 @@ class TextLines(LineFormat):
         records, numbers, left, _ = self._joined(lines, first, False)
         if not records or None in records:
             return None
-        deferred = Unparsed(self, b"\0".join([*records, b""]), len(records), b"\0")
+        deferred = self.unparsed(b"\0".join([*records, b""]), len(records), b"\0")
         return Run(
             Parsed(deferred, numbers),
             end - sum(map(len, lines[len(lines) - left :])) - left,

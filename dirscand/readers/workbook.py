@@ -3,7 +3,7 @@
 import pickle
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from dirscand.readers.header import SAMPLE_ROWS, find_header
 from dirscand.readers.records import SET_ASIDE, Bad, Item, Parsed, Unreadable
 from dirscand.readers.table import UNITS, TableRows, names_in
 
-Values = list[Any]
+Values = Sequence[Any]
 _CHUNK = 5000
 
 
@@ -98,6 +98,11 @@ class _Sheet:
         rows, line, held = islice(self._rows(), self._start, None), self._start + 1, list[Values]()
         while True:
             values = held + (more := list(islice(rows, _CHUNK)))
+            may_end = not values or self._handler.skip_footer or table.may_end(_text(values[-1]))
+            if not may_end and (records := table.plain_records(values)):
+                yield Parsed(records, range(line, line + len(values)))
+                held, line = [], line + len(values)
+                continue
             texts = list(map(_text, values))
             end = table.end_of(texts)
             items: list[tuple[int, Item | None]] = list(enumerate(map(table.item, texts[:end], values)))

@@ -8,6 +8,7 @@ import io
 import pickle
 import resource
 import sys
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from itertools import islice
 from typing import Any
@@ -23,13 +24,11 @@ def _value(cell: Any) -> Any:
     return None if cell == "" else cell
 
 
-def _with_like_times(rows: list[list[Any]]) -> list[list[Any]]:
-    """calamine gives a date for midnight, in a column of times too."""
-    for at, column in enumerate(zip(*rows)):
-        if {date, datetime} <= set(map(type, column)):
-            for row in rows:
-                row[at] = datetime.combine(row[at], time()) if type(row[at]) is date else row[at]
-    return rows
+def _column(cells: tuple[Any, ...]) -> Sequence[Any]:
+    types = set(map(type, cells))
+    if {date, datetime} <= types:  # calamine gives a date for midnight, in a column of times too
+        return [datetime.combine(own, time()) if type(own) is date else _value(own) for own in cells]
+    return cells if types == {str} and "" not in cells else list(map(_value, cells))
 
 
 def main() -> None:
@@ -55,7 +54,7 @@ def main() -> None:
                     sheet = sheet if place and place[0] == name else book.get_sheet_by_name(name)
                     rows = islice(sheet.iter_rows() if sheet.start else (), start, None)
                 place = name, start + count
-                answer = _with_like_times([list(map(_value, row)) for row in islice(rows, count)])
+                answer = list(zip(*map(_column, zip(*islice(rows, count)))))
         except Exception as error:
             answer = str(error) or type(error).__name__
         pickle.dump(answer, sys.stdout.buffer)

@@ -8,13 +8,14 @@ from typing import Any
 import pyarrow as pa
 
 from dirscand.records.batch import Batch
-from dirscand.records.column import Column, Distinct
+from dirscand.records.column import JSON, Column, Distinct
 from dirscand.records.kinds import decimal_size, integer_kind
 
 _TYPES = {
     **{"null": pa.null(), "bool": pa.bool_(), "int": pa.int64(), "long": pa.int64(), "float": pa.float64()},
     **{"date": pa.date32(), "timestamp": pa.timestamp("us"), "instant": pa.timestamp("us", "UTC")},
 }
+_NEED_NO_ESCAPE = bytes(set(range(32, 256)) - set(b'"\\'))
 
 
 @cache
@@ -55,9 +56,9 @@ def integer_column(field: str, values: Any) -> Column:
 def as_kind(column: Column, kind: str) -> Column:
     """For a native column, and a kind that holds its values."""
     wanted = type_of(kind)
-    if column.values.type == wanted:
+    if column.values.type == wanted and (kind == "json") == (column.kind == "json"):
         return column._replace(kind=kind)
-    if wanted == pa.string():  # Arrow spells numbers otherwise than JSON does
+    if wanted == pa.string():  # Arrow spells numbers otherwise than JSON does, and strings without quotes
         return column._replace(kind=kind, values=column.listed())
     return column._replace(kind=kind, values=column.values.cast(wanted))
 
@@ -104,6 +105,16 @@ def joined_bytes(values: Any) -> bytes:
     _, offsets, data = values.buffers()
     ends = memoryview(offsets).cast("B").cast("i")
     return bytes(memoryview(data)[ends[values.offset] : ends[values.offset + len(values)]]) if data else b""
+
+
+def strings_as_json(columns: Sequence[Column]) -> bytes | None:
+    """Native columns of strings, with no nulls, as msgspec writes them. None if a value needs an escape."""
+    parts: list[Any] = []
+    for column in columns:
+        if joined_bytes(column.values).translate(None, _NEED_NO_ESCAPE):
+            return None
+        parts += [('",' if parts else "{") + JSON.encode(column.field).decode() + ':"', column.values]
+    return joined_bytes(compute().binary_join_element_wise(*parts, '"}\n', ""))
 
 
 def as_table(columns: Sequence[Column]) -> Any:

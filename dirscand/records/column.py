@@ -1,6 +1,7 @@
 """One field of many records.
 
-Its values are a list, or an Arrow array if native code made them. Only a large job loads pyarrow.
+Its values are a list, or an Arrow array if native code made them. Only a large job loads pyarrow. An array
+of the kind "json" holds JSON text.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,8 @@ class Column(NamedTuple):
     def listed(self) -> list[Any]:
         """The values as Python objects, with ABSENT where a record lacks the field."""
         values: list[Any] = self.values.to_pylist() if self.is_native else self.values
+        if self.kind == "json" and self.is_native:
+            values = msgspec.json.decode(f"[{','.join([text or 'null' for text in values])}]")
         return values
 
     def filled(self) -> list[Any]:
@@ -67,7 +70,7 @@ class Column(NamedTuple):
 
     def texts(self) -> list[str | None]:
         """Strings stay as they are, and so do nulls. Times are ISO 8601, and all else is JSON."""
-        if self.is_native and self.kind in TIMES:
+        if self.is_native and self.kind in (*TIMES, "json"):
             from dirscand.records import arrow
 
             return list(arrow.texts(self).to_pylist())
@@ -81,11 +84,11 @@ class Column(NamedTuple):
 
     def distinct(self) -> "Distinct":
         """For work that is done once for each value, such as looking up a user agent."""
-        if self.is_native:
+        if self.is_native and self.kind != "json":
             from dirscand.records import arrow
 
             return arrow.distinct(self)
-        own = self.values
+        own = self.listed()
         if self.kind != "string":  # 1, 1.0 and True are equal keys, and a list is none
             rows = [row for row, value in enumerate(own) if value is not None and value is not ABSENT]
 
@@ -121,10 +124,36 @@ def tabulate(records: list[dict[str, Any]]) -> Iterator[tuple[int, list[Column]]
         with suppress(KeyError):  # the usual case: all have the same fields
             yield len(records), [Column.of(field, list(map(itemgetter(field), records))) for field in fields]
             return
-    fields = list(dict.fromkeys(chain.from_iterable(records)))
-    if len(fields) > max(64, min(MAX_COLUMNS, 16 * max(map(len, records)))) and len(records) > 1:
-        yield from tabulate(records[: len(records) // 2])
-        yield from tabulate(records[len(records) // 2 :])
-        return
-    absent = repeat(ABSENT)
-    yield len(records), [Column.of(f, list(map(dict.get, records, repeat(f), absent))) for f in fields]
+    fields, half = list(dict.fromkeys(chain.from_iterable(records))), len(records) // 2
+    is_sparse = len(fields) > max(64, 16 * max(map(len, records)))
+    # Where all records draw on the same fields, each half would have as many columns as the whole.
+    if half and (
+        len(fields) > MAX_COLUMNS or (is_sparse and _count_fields(records[:half]) < 0.7 * len(fields))
+    ):
+        yield from tabulate(records[:half])
+        yield from tabulate(records[half:])
+    elif 4 * sum(map(len, records)) < len(fields) * len(records):
+        yield len(records), _scattered(records, fields)
+    else:
+        absent = repeat(ABSENT)
+        yield len(records), [Column.of(f, list(map(dict.get, records, repeat(f), absent))) for f in fields]
+
+
+def _count_fields(records: list[dict[str, Any]]) -> int:
+    return len(set(chain.from_iterable(records)))
+
+
+def _scattered(records: list[dict[str, Any]], fields: list[str]) -> list[Column]:
+    """For records that lack most fields: the work goes by their values, and not by the cells."""
+    by_row: dict[str, dict[int, Any]] = {field: {} for field in fields}
+    for row, record in enumerate(records):
+        for field, value in record.items():
+            by_row[field][row] = value
+    columns = []
+    for field, own in by_row.items():
+        column, values = Column.of(field, list(own.values())), [ABSENT] * len(records)
+        for row, value in own.items():
+            values[row] = value
+        has_absent = len(own) < len(records)
+        columns.append(Column(field, column.kind, values, column.has_nulls or has_absent, has_absent))
+    return columns

@@ -34,6 +34,7 @@ class Packing(NamedTuple):
     keeps_types: bool = False
     file_columns: tuple[str, ...] = ()
     needs_arrow: bool = False
+    takes_arrow: bool = False  # without making Python objects of it
     exact: bool = False  # it has decimal columns, so JSON's numbers must keep all their digits
     parcel_bytes: int = 2**20  # of input
 

@@ -17,6 +17,7 @@ class Dialect(ABC):
     errors: type[Exception]  # all of the driver's
     encode: Callable[[list[Column]], Any]
     types: ClassVar[dict[str, str]]  # for each kind of column; also "key", for text in an index
+    takes_arrow = True  # `encode` works on native columns
     placeholder = "%s"
     begin = "begin"
     for_update = " for update"

@@ -56,6 +56,7 @@ class SqlSink(Sink):
             as_columns=True,
             keeps_types=table.is_ours,
             file_columns=tuple(name for name in FILE_COLUMNS if name in (*table.file_columns, *mapped)),
+            takes_arrow=self._db.takes_arrow,
             exact=table.has_decimals,
         )
         self.replaces = self.can_withdraw = bool(table.key) or set(ORIGIN_COLUMNS) <= set(table.file_columns)

@@ -29,6 +29,7 @@ def _in_rows(values: list[Any], width: int) -> list[list[Any]]:
 class Sqlite(Dialect):
     errors = sqlite3.Error
     encode = staticmethod(flat_values)
+    takes_arrow = False
     placeholder = "?"
     begin = "begin immediate"
     for_update = ""

@@ -16,6 +16,7 @@ PARTS = (
     "columns",
     "formats",
     "small",
+    "shapes",
     "servers",
     "wide",
     "large",

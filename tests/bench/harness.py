@@ -66,7 +66,8 @@ class Bench:
             )
             status = process.wait()
             seconds = time.perf_counter() - started
-        assert status == 0, f"{shlex.join(command)}: {Path(messages.name).read_text()}"
+        # 3 is for rejects, which some inputs have on purpose. Answers are compared anyway.
+        assert status in (0, 3), f"{shlex.join(command)}: {Path(messages.name).read_text()}"
         return seconds
 
     def peak_memory(self, command):

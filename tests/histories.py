@@ -300,6 +300,9 @@ class History:
         assert not repeated, f"repeated {sorted(repeated)}"
         assert not (lost and complete and not self.unfinished), f"lost {sorted(lost)}"
 
+    def after_a_step(self):
+        pass
+
     def play(self, steps):
         self.catch_up()
         on_logs = {
@@ -316,6 +319,7 @@ class History:
             actor = self.rng.choice(self.logs) if name in on_logs else self
             self.done.append(f"{name} {actor.live.relative_to(self.source)}" if name in on_logs else name)
             getattr(actor, name)()
+            self.after_a_step()
         for log in self.logs:
             while log.steps:
                 log.rotate_a_step()
@@ -323,11 +327,11 @@ class History:
         self.catch_up()
 
 
-def play(seed, steps=40):
+def play(seed, steps=40, kind=History):
     # The logs lie on a disk, which reuses inodes. The databases lie in memory, where fsync costs nothing.
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory(dir=memory) as databases:
-        history = History(seed, folder, Path(databases))
+        history = kind(seed, folder, Path(databases))
         try:
             history.play(steps)
         except Exception as error:

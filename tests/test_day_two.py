@@ -54,6 +54,21 @@ def test_rows_from_before_a_correction_can_be_removed(site, loaded):
     assert loaded() == [1, 2, 5, 6]
 
 
+@pytest.mark.parametrize("is_seen", [False, True], ids=["by the reload", "by an ingest"])
+def test_a_log_that_was_emptied_keeps_its_rows_unless_it_is_named(site, is_seen):
+    command = [site.root, "--to", "out.db", "--consumer", "c", "--handler", "jsonfile"]
+    site.write("app.log", lines(1, 2), "2020-01-01")
+    site.run("ingest", *command)
+    site.write("app.log", lines(3), "2020-01-02")
+    if is_seen:
+        site.run("ingest", *command)
+    site.run("reload", *command, "--start", "none")
+    site.run("verify", *command)
+    assert site.loaded() == [1, 2, 3]
+    site.run("reload", *command, "app.log")
+    assert site.loaded() == [3]
+
+
 def test_a_renamed_consumer_stops_until_it_is_told(site, loaded):
     site.config.write_text(site.config.read_text().replace("consumers.c", "consumers.d"))
     assert "marks rename c d" in site.run("ingest", "--consumer", "d", status=None).stderr

@@ -6,6 +6,8 @@ from decimal import Decimal
 
 import pytest
 
+from tests.servers import PASSWORD
+
 OLD = "2020-01-01"
 
 
@@ -124,9 +126,42 @@ def test_postgresql_guards_and_computed_columns(site, db, load, guard):
     )
     db.sql(guard)
     site.write("a.json", jsonl({"n": 1}, {"n": 2}, {"n": 3}), OLD)
-    is_exempt = "policy" in guard and db.sql("select rolsuper from pg_roles where rolname = 'loader'")[0][0]
-    load(status=0 if is_exempt else 3)
-    assert rows(db, "n, twice") == [(1, 2), *[(2, 4)] * is_exempt, (3, 6)]
+    as_plain_user(db)
+    load(status=3)
+    assert rows(db, "n, twice") == [(1, 2), (3, 6)]
+
+
+def as_plain_user(db, schema="public"):
+    """A superuser passes by policies and rights."""
+    role = "plain_" + db.url.rpartition("/")[2]
+    db.sql(f"create role {role} login password '{PASSWORD}'")
+    db.sql(f"grant usage, create on schema {schema} to {role}")
+    db.sql(f"grant all on all tables in schema {schema} to {role}")
+    db.url = db.url.replace("loader", role)
+
+
+def test_a_table_in_a_schema_needs_no_right_to_public(site, db):
+    only(db, "postgresql")
+    db.sql("create schema own; create table own.t (id integer); revoke all on schema public from public")
+    as_plain_user(db, "own")
+    for n in (1, 2):
+        site.write(f"{n}.json", jsonl({"id": n}), OLD)
+        site.run("ingest", site.root, "--to", db.url, "--table", "own.t")
+    assert db.sql("select id from own.t order by id") == [(1,), (2,)]
+
+
+def test_a_mistyped_field_is_named(site, db, load):
+    db.sql("create table t (id integer, who text)")
+    site.write("a.json", jsonl({"id": 1, "user": "a"}), OLD)
+    assert "no record so far has usr" in load('new_columns = "ignore"\ncolumns = { who = "usr" }').stderr
+
+
+def test_a_refused_value_is_shown(site, db, load):
+    db.sql("create table t (id integer, share real)")
+    site.write("a.json", jsonl({"id": 1, "share": "plenty"}, {"id": 1.7, "share": 1}), OLD)
+    load(status=3)
+    shown = site.run("rejects", "--consumer", "c").stdout
+    assert all(word in shown for word in ("share", "plenty", "1.7"))
 
 
 def test_450_text_columns(site, db, load):

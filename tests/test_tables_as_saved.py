@@ -221,3 +221,9 @@ def test_narrow_rows_above_wider_ones_are_no_titles(read, content):
 def test_a_number_between_both_decimal_marks_is_refused(read, rows):
     records, problems = read("a.csv", "id;w\n" + rows, type="csvfile", types="auto")
     assert sorted(record["id"] for record in records) == [1, 2] and "decimal" in problems
+
+
+def test_stray_quotes_do_not_join_rows_of_tab_separated_text(read):
+    content = 'id\tsize\tnote\n1\t5\t"big\n2\t6\tsmall\n3\t7\t12"\n4\t8\t"two\nlines"\n'
+    records, problems = read("a.tsv", content)
+    assert records == [{"id": "4", "size": "8", "note": "two\nlines"}] and 'quote = "none"' in problems

@@ -104,6 +104,19 @@ def test_folders(site, old, stop_at):
     play(site, old, "jsonl:out", stop_at, lambda: sorted(int(record["id"]) for record in site.published()))
 
 
+def test_a_destination_gains_its_manifest(site, old, db):
+    site.write("a.json", lines(1, 2), mtime="2020-01-01")
+    old("ingest", site.root, "--to", db.url, "--consumer", "c")
+    site.run("ingest", site.root, "--to", db.url, "--consumer", "c")
+    assert db.sql("select path, records from _dirscand_files") == [(str(site.root / "a.json"), 2)]
+    site.run("verify", site.root, "--to", db.url, "--consumer", "c")
+    shutil.rmtree(site.state)
+    site.run("marks", "rebuild", site.root, "--to", db.url, "--consumer", "c")
+    site.append("a.json", lines(3))
+    site.run("ingest", site.root, "--to", db.url, "--consumer", "c")
+    assert sorted(n for (n,) in db.sql("select id from logs")) == [1, 2, 3]
+
+
 def test_parquet(site, old):
     query = (
         f"select id::int from read_parquet('{site.folder}/out/*.parquet', union_by_name = true) order by 1"

@@ -20,7 +20,7 @@ from dirscand.errors import ConfigError, DirscandError
 from dirscand.ledger.backlog import Scope
 from dirscand.ledger.health import health_of
 from dirscand.ledger.ledger import Ledger, LedgerBusy
-from dirscand.ledger.requests import Reload
+from dirscand.ledger.requests import Reload, is_correction
 from dirscand.report.consumers import backlog_of
 from dirscand.report.verify import require_exact
 from dirscand.sinks.base import Packing
@@ -104,10 +104,11 @@ def _require_readable(view: FreshIndex, window: Window, request: Reload) -> None
 
 
 def _announce_withdrawals(consumer: Consumer, view: FreshIndex, request: Reload) -> None:
+    by_stat = consumer.source.selection.dated_by_stat
     with closing(Ledger.peek(view.state, consumer.name)) as ledger:
         for old in ledger.entries():
-            is_kept = old.grown and consumer.source.selection.dated_by_stat  # a log that was emptied
-            new = old.rewritten and not is_kept and request.takes(old.path) and ledger.entry(old.path)
+            goes = old.rewritten and is_correction(old, by_stat=by_stat, named=request.paths)
+            new = goes and request.takes(old.path) and ledger.entry(old.path)
             if new and request.start <= new.time <= request.end:
                 rows = counted(old.position.records, "row")
                 log.warning("%s: reload removes %s from before it was rewritten", os.fsdecode(old.path), rows)

@@ -27,7 +27,11 @@ class OnRewrite(Enum):
     KEEP = "keep"
     ASK = "keep, and say so"
     WITHDRAW = "withdraw"
-    WITHDRAW_CORRECTED = "withdraw them if the file never grew, and else as ASK"
+    WITHDRAW_CORRECTED = "withdraw them for a correction, and else as ASK"
+
+
+def _never_grew(entry: Entry) -> bool:
+    return not entry.grown
 
 
 class ReadOptions(NamedTuple):
@@ -37,6 +41,7 @@ class ReadOptions(NamedTuple):
     decisions: Decisions  # the writer's; a task reads with a copy
     tracked: bool = False  # False: there is no ledger, so files are read whole, as they are
     on_rewrite: OnRewrite = OnRewrite.KEEP
+    corrects: Callable[[Entry], bool] = _never_grew  # whether what has replaced this is a correction
 
     @property
     def parsing(self) -> Parsing:

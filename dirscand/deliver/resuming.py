@@ -77,7 +77,9 @@ class FileRead:
             if error.may_be_unfinished and self._ages.quiet < self._options.terms.settle:
                 after = self._hold(str(error), waits=True)
             else:
-                self._stop(EntryState.FAILED if error.lasting else EntryState.UNREADABLE, str(error))
+                # No index would tell us that a half-written file outside the root has been finished.
+                lasts = error.lasting and (self._job.owed.in_index or not error.may_be_unfinished)
+                self._stop(EntryState.FAILED if lasts else EntryState.UNREADABLE, str(error))
         except OSError as error:
             self._stop(EntryState.UNREADABLE, reason(error))
         update, chunk = last or (Update(self._entry), None)

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
@@ -24,7 +25,7 @@ from dirscand.ledger.backlog import Backlog, Progress, Scope
 from dirscand.ledger.health import HealthRecorder
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.lineage import Head
-from dirscand.ledger.model import UNFINISHED, EntryState
+from dirscand.ledger.model import UNFINISHED, Entry, EntryState
 from dirscand.readers.choosing import handlers_of
 from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
@@ -267,10 +268,8 @@ class ConsumerRun:
                     ledger, scope.window, backlog.work, scope.reload.takes if scope.reload else lambda _: True
                 )
                 if (scope.reload or self.consumer.on_rewrite == "replace") and target.can_withdraw:
-                    also_logs = not source.selection.dated_by_stat  # such a file stands for its period
-                    requests.withdraw_rewritten(
-                        ledger, backlog.work, target.loaded_entries(), also_logs=also_logs
-                    )
+                    corrects = self._corrections(scope.reload)
+                    requests.withdraw_rewritten(ledger, backlog.work, target.loaded_entries(), corrects)
                 backlog.add_revisits()
             if backlog.work:
                 yield from self._work_off(backlog, target, scope, stats, kept)
@@ -286,11 +285,16 @@ class ConsumerRun:
         for entry in ledger.entries_in(*LEFT_OVER) if not kept else ():
             stats.add_leftover(entry)
 
+    def _corrections(self, reload: requests.Reload | None) -> Callable[[Entry], bool]:
+        by_stat = self.consumer.source.selection.dated_by_stat
+        return partial(requests.is_correction, by_stat=by_stat, named=reload.paths if reload else None)
+
     def _work_off(
         self, backlog: Backlog, target: Target, scope: Scope, stats: RunStats, kept: "KeptFiles | None"
     ) -> Iterator[None]:
         # Imported here, so that a run with nothing owed loads no reader.
         from dirscand.deliver.loop import Delivery
+        from dirscand.deliver.messages import OnRewrite
         from dirscand.deliver.pipeline import Pipeline
         from dirscand.identity.search import Search
         from dirscand.identity.widening import Limits, Widening
@@ -309,6 +313,9 @@ class ConsumerRun:
             pool = Pool(source.workers, source.scheduler, may_fork=not target.reading[0].gives_objects)
             stack.enter_context(closing(pool))
             options = self.read_options(target, follows=kept is not None)
+            if scope.reload:
+                corrects = self._corrections(scope.reload)
+                options = options._replace(on_rewrite=OnRewrite.WITHDRAW_CORRECTED, corrects=corrects)
             pipeline = Pipeline(
                 options, pool, len(backlog.work), max(0, (backlog.size or 0) - backlog.read_before)
             )
@@ -331,11 +338,7 @@ class ConsumerRun:
             self.ledger.meta.history_until,
             target.whole_files,
         )
-        if target.is_reloading:
-            on_rewrite = (
-                OnRewrite.WITHDRAW_CORRECTED if source.selection.dated_by_stat else OnRewrite.WITHDRAW
-            )
-        elif not target.can_withdraw or chosen == "append":
+        if not target.can_withdraw or chosen == "append":
             on_rewrite = OnRewrite.KEEP
         elif chosen == "replace":
             on_rewrite = OnRewrite.WITHDRAW

@@ -250,7 +250,9 @@ class _Bookkeeping:
         backups = [entry for entry in self._entries.values() if entry.stream == old.stream]
         entry = next((backup for backup in backups if not backup.copy_of), None) or self._departed(old)
         successor = self._entries.get(loss.rewritten_by or b"")
-        withdraws = policy is OnRewrite.WITHDRAW or (policy is OnRewrite.WITHDRAW_CORRECTED and not old.grown)
+        withdraws = policy is OnRewrite.WITHDRAW or (
+            policy is OnRewrite.WITHDRAW_CORRECTED and self._options.corrects(old)
+        )
         rows_left = 0
         if successor and withdraws:
             streams = (*successor.withdraws, *old.withdraws, old.stream)

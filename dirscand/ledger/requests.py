@@ -1,6 +1,7 @@
 """Make files owed again, or write them off: `marks skip`, `marks reset`, `rejects retry` and replays."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from contextlib import closing
@@ -16,6 +17,8 @@ from dirscand.ledger.model import NOT_READ, WRITTEN_OFF, Entry, EntryState, Reas
 from dirscand.state.folder import State
 from dirscand.text import storable
 
+_has_a_logs_name = re.compile(rb"(?i)(?:[._-](?:log|out|err)|/[^/.]+)\Z").search
+
 
 class Reload(msgspec.Struct, frozen=True):
     """A request to make the destination equal to some files."""
@@ -26,6 +29,18 @@ class Reload(msgspec.Struct, frozen=True):
 
     def takes(self, path: bytes) -> bool:
         return not self.paths or any(path == own or path.startswith(own + b"/") for own in self.paths)
+
+
+def is_correction(old: Entry, *, by_stat: bool, named: Container[bytes] | None = ()) -> bool:
+    """Whether what has replaced `old` corrects it. What follows in a log that was emptied does not.
+
+    A file that is dated by its name or directory stands for its period. Of any other, we go by whether it
+    grew, and by its name unless the user has `named` it. None names all files.
+    """
+    if not by_stat or old.grown:
+        return not by_stat
+    is_named = named is None or old.first_path in named
+    return is_named or not (old.succeeds_a_log or _has_a_logs_name(old.first_path))
 
 
 def template_name(root: bytes) -> str:
@@ -113,7 +128,7 @@ def owe_window(
 
 
 def withdraw_rewritten(
-    ledger: Ledger, paths: Container[bytes], loaded: Iterable[Entry], *, also_logs: bool
+    ledger: Ledger, paths: Container[bytes], loaded: Iterable[Entry], corrects: Callable[[Entry], bool]
 ) -> None:
     """Have the rows go that earlier versions of these files have left. Those of a truncated log stay.
 
@@ -128,7 +143,7 @@ def withdraw_rewritten(
         for old in suspects.values():
             if (new := ledger.entry(old.path)) and (old.rewritten or not new.succeeds_a_log):
                 olds.append(replace(old, state=EntryState.DEPARTED))
-        for old in [old for old in olds if also_logs or not old.grown]:
+        for old in list(filter(corrects, olds)):
             path = old.path if old.state is EntryState.DEPARTED else old.first_path  # else it is a backup
             if path in paths and (new := ledger.entry(path)) and not new.copy_of:
                 withdrawn = replace(

@@ -17,6 +17,7 @@ from dirscand.records.column import Column
 
 _MAX_OPEN_QUOTE = 4 * 2**20  # a quote that is still open after this much is a stray one
 _KNOWN_HEADERS = 200
+_STRAY = "a quote spans lines that could each be a row"
 
 
 def _texts(lines: list[bytes]) -> list[str]:
@@ -233,7 +234,7 @@ class CsvLines(LineFormat):
             if is_open and sum(map(len, text[split.line :])) < _MAX_OPEN_QUOTE:
                 end = split.line
                 break
-            splits.append(split)
+            splits.append(split._replace(error=_STRAY) if self._swallows_rows(split, text) else split)
         if self.handler.last_field_takes_rest:
             splits = self._with_whole_last_fields(splits)
         rows = [["not CSV"] * len(self.context[1]) if split.error else split.row for split in splits]
@@ -250,6 +251,13 @@ class CsvLines(LineFormat):
             end = splits[footer].line
         found = {line: item for line, item in items.items() if item is not None}
         return Parsed(list(found.values()), [first + line for line in found], len(text) - end)
+
+    def _swallows_rows(self, split: Split, text: list[str]) -> bool:
+        """Many programs write tab-separated text with no quoting. Two stray quotes would join its rows."""
+        if self._splitter.separator != "\t" or not (breaks := "".join(split.row).count("\n")):
+            return False
+        own, width = text[split.line : split.line + breaks + 1], len(self.context[1])
+        return width > 1 and all(line.count("\t") == width - 1 and line[0] != "\t" for line in own)
 
     def _with_whole_last_fields(self, splits: list[Split]) -> list[Split]:
         """The last field takes extra separators, and the lines after it that have too few."""

@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
+from msgspec.structs import replace
+
 from dirscand.config.consumer import Consumer
 from dirscand.dating.window import Window
 from dirscand.deliver.manifesting import all_facts
@@ -16,6 +18,7 @@ from dirscand.identity.proof import Proof, prove_all
 from dirscand.ledger.backlog import Backlog, Scope
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import FINISHED, Entry, EntryState
+from dirscand.ledger.requests import is_correction
 from dirscand.pools import Pool, Task
 from dirscand.sinks.destinations import inspected
 from dirscand.sinks.manifest import FileFacts
@@ -70,25 +73,42 @@ def _compare_rows(
 ) -> None:
     ours = {own.entry.stream: own for part in all_facts(ledger, 0.0) for own in part if is_wanted(own.entry)}
     known = {entry.stream for entry in ledger.entries()}
+    by_stat = consumer.source.selection.dated_by_stat
     with inspected(consumer) as seen:
         theirs: dict[int, FileFacts] = {own.entry.stream: own for own in seen.files(consumer.name)}
         # The ledger forgets files some time after they are gone. The manifest does not.
         others = {
             stream: own for stream, own in theirs.items() if stream not in known and is_wanted(own.entry)
         }
+        # A replay owes these again, but their files are gone. So their rows stay as they were loaded.
+        stranded = (
+            e for e in ledger.entries_in(EntryState.DEPARTED) if e.redo_from is not None and not e.copy_of
+        )
+        ours |= {
+            entry.stream: replace(theirs[entry.stream], entry=entry)
+            for entry in stranded
+            if entry.stream in theirs and is_wanted(entry)
+        }
         wanted, untraced = ours | others, seen.untraced(consumer.name)
         rows = seen.rows(consumer.name, wanted.__contains__)
     for stream, facts in wanted.items():
         path, count, listed = facts.entry.path, rows.get(stream, 0), theirs.get(stream)
         found.rows += count
-        found.gone += facts.entry.state is EntryState.DEPARTED and bool(facts.records)
+        found.gone += (
+            facts.entry.state is EntryState.DEPARTED and bool(facts.records) and not facts.entry.rewritten
+        )
         if stream in untraced:
             found.untraced += 1
         elif count != facts.records:
             found.differences[path] = f"the destination has {count:,} of its {counted(facts.records, 'row')}"
         elif theirs and facts.records and not (listed and _same_bytes(listed.entry, facts.entry)):
             found.differences[path] = "the destination's manifest and the ledger differ on what was loaded"
-        elif facts.entry.rewritten and count and not facts.entry.grown and ledger.entry(path):
+        elif (
+            facts.entry.rewritten
+            and count
+            and is_correction(facts.entry, by_stat=by_stat)
+            and ledger.entry(path)
+        ):
             found.differences[path] = (
                 f"the destination also has {counted(count, 'row')} from before it was rewritten"
             )

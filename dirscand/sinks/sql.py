@@ -31,6 +31,7 @@ _WHERE_OURS = "where consumer = \0 and table_name = \0"
 
 class SqlSink(Sink):
     def __init__(self, connect: Callable[[], Dialect], consumer: Consumer) -> None:
+        self._unseen = dict(consumer.columns)  # until the first batch shows whether one is mistyped
         self._connect, self._consumer = connect, consumer
         self._place = consumer.to.label
         self._ours = [consumer.name, consumer.table]
@@ -173,6 +174,9 @@ class SqlSink(Sink):
             ours[RESCUED] = "json"
         if groups:
             self._table.fit(kinds, ours)
+            for column in [column for column in self._unseen if column not in kinds]:
+                log.warning("columns: no record so far has %s, for %s", self._unseen[column], column)
+            self._unseen = {}
 
     def write(
         self, payloads: list[Any], erasures: list[Erasure], entries: Mapping[int, Entry]

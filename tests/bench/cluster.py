@@ -31,6 +31,7 @@ def measure(bench):
             ("A: first crawl", 1_000_000, ["scan", bench.tree("A")]),
             ("A: full pass", 1_000_000, ["scan", bench.tree("A"), "--full"]),
             ("C: ingest to JSON lines", 10_000, ["ingest", bench.tree("C"), "--to", "jsonl:out"]),
+            ("C: ingest to Parquet", 10_000, ["ingest", bench.tree("C"), "--to", "parquet:out-parts"]),
         )
         for work, files, command in jobs:
             before = cpu(resource.RUSAGE_CHILDREN), workers()
@@ -44,5 +45,5 @@ def measure(bench):
                 f"{duration(seconds)}; CPU for each file: writer {writer * 1e6:.1f} µs,"
                 f" workers {others * 1e6:.1f} µs",
             )
-    (ledger,) = Path(bench.site.state, "ledger").glob("*.db")
+    ledger, _ = Path(bench.site.state, "ledger").glob("*.db")
     row("C: ledger size", f"{ledger.stat().st_size / 10_000:.0f} bytes a file")

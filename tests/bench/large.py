@@ -32,6 +32,8 @@ def measure(bench):
         peak = bench.peak_memory(ours("ingest", folder, "--consumer", "large"))
         row(f"one {gigabytes} GB {name}: peak memory", f"{peak:.0f} MB", "", "300 MB", peak < 300)
         if name == "lines.json":
+            into = bench.peak_memory(ours("ingest", folder, "--to", "parquet:out"))
+            row("the same into Parquet", f"{into:.0f} MB", "", "300 MB", into < 300)
             with open(folder / name, "ab") as file:
                 file.write(b'{"appended": true}\n')
             read = int(

@@ -1,10 +1,13 @@
 """Many one-record files: what each costs, beside a bare loop, and whether memory stays flat."""
 
+import compileall
+import subprocess
 import sys
 from pathlib import Path
 
 from tests.bench.harness import ours, race_row, row
 from tests.bench.wide import tiny_files
+from tests.support import PROJECT
 
 BARE_LOOP = """
 import os, sys, xxhash
@@ -16,7 +19,20 @@ for folder in os.scandir(sys.argv[1]):
 """
 
 
+def first_release(folder):
+    subprocess.run(f"git -C {PROJECT} archive 7991404 dirscand | tar -x", shell=True, cwd=folder, check=True)
+    compileall.compile_dir(folder, quiet=1)
+
+
 def measure(bench):
+    ten = bench.made("ten-small", tiny_files(1, 10))
+    old = bench.made("first-release", first_release)
+    entrants = {"0.1.0": f"PYTHONPATH={old} {sys.executable} -P -m dirscand ingest {ten} --to out.db"}
+    times = bench.race(
+        entrants | {"dirscand": ours("ingest", ten, "--to", "out.db")}, bench.forget, repeats=11
+    )
+    race_row("ten small files into SQLite", times, "1x 0.1.0", times["dirscand"] <= times["0.1.0"])
+
     tree = bench.made("tiny", tiny_files(100, 1000))
     entrants = {"a loop that opens, reads and hashes": [sys.executable, "-c", BARE_LOOP, tree]}
     entrants["dirscand"] = ours("ingest", tree, "--to", "jsonl:out")

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-QUICK = dating config readers python ledger databases leaks cluster commands
+QUICK = dating config readers python ledger databases leaks cluster commands s3
 
 .PHONY: demo test test-lowest lint bench
 
@@ -16,7 +16,7 @@ test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	.venv-lowest/bin/pip install -q uv duckdb hypothesis openpyxl pytest pytest-timeout pytest-xdist
 	.venv-lowest/bin/uv pip install -q --python .venv-lowest/bin/python --resolution lowest-direct \
-		-e '.[postgresql,mysql,dask,web]'
+		-e '.[postgresql,mysql,s3,dask,web]'
 	.venv-lowest/bin/pytest -q -n 2 $(addprefix tests/test_,$(addsuffix .py,$(QUICK)))
 
 lint: $(VENV)/.installed-test

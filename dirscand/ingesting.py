@@ -64,7 +64,7 @@ def ingest(
             if follow:
                 from dirscand.deliver import follow as following
 
-                stats = following.follow(run, stop or threading.Event(), own_service=True)
+                stats = following.follow(run, stop or threading.Event())
             else:
                 fresh.update(window := chosen.source.window(), changes=True)
                 stats = run.once(window, replay=replay)

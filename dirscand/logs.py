@@ -10,6 +10,9 @@ from dirscand.text import printable
 _SYSLOG_PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4}
 _QUIET_SECONDS = 600.0
 _MAX_REMEMBERED = 1000
+said_lately: dict[
+    str, tuple[float, int]
+] = {}  # warnings: when each was logged, and how often it was not since
 
 
 def _to_journal() -> bool:
@@ -22,7 +25,6 @@ class _Handler(logging.Handler):
         super().__init__()
         self._service = service
         self._journal = _to_journal()
-        self._repeats: dict[str, tuple[float, int]] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
         text = printable(record.getMessage())
@@ -44,13 +46,13 @@ class _Handler(logging.Handler):
 
     def _collapsed(self, text: str) -> str:
         now = time.monotonic()
-        said, unsaid = self._repeats.get(text, (-_QUIET_SECONDS, 0))
+        said, unsaid = said_lately.get(text, (-_QUIET_SECONDS, 0))
         if now - said < _QUIET_SECONDS:
-            self._repeats[text] = said, unsaid + 1
+            said_lately[text] = said, unsaid + 1
             return ""
-        if len(self._repeats) >= _MAX_REMEMBERED:
-            self._repeats.clear()
-        self._repeats[text] = now, 0
+        if len(said_lately) >= _MAX_REMEMBERED:
+            said_lately.clear()
+        said_lately[text] = now, 0
         return f"{text} (and {unsaid:,} times since this was last logged)" if unsaid else text
 
 

@@ -23,4 +23,4 @@ class Problem(str):
     def of_text(cls, message: str) -> Self:
         """For such as "cannot read /logs/a: Permission denied"."""
         path, _, reason = message.removeprefix("cannot read ").rpartition(": ")
-        return cls.of(message, path if path.startswith("/") else None, reason)
+        return cls.of(message, path if path.startswith(("/", "s3://")) else None, reason)

@@ -20,6 +20,7 @@ from dirscand.deliver.stats import RunStats
 from dirscand.errors import ConfigError, DirscandError
 from dirscand.problems import Problem
 from dirscand.state.fresh import Effort, FreshIndex
+from dirscand.storage.places import is_object
 from dirscand.storage.stamps import size_of
 from dirscand.text import storable
 
@@ -100,7 +101,7 @@ class DirectoryScanner:
         if consumer and self._source.last_modified_start is None:
             self._source = replace(self._source, last_modified_start="auto")
         self._view = FreshIndex(self._source, configuration.state)
-        if not cached and not os.path.isdir(self._source.root):
+        if not cached and not is_object(self._source.root) and not os.path.isdir(self._source.root):
             self._source.storage().require_root()
         self._consumer = consumer
         self._file_columns = _checked_file_columns(file_columns)

@@ -12,13 +12,14 @@ import sys
 import tempfile
 import time
 import urllib.request
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from dirscand.config.configuration import Configuration
-from dirscand.daemon.supervisor import Supervised
+from dirscand.daemon.supervisor import Nursery, Supervised
 from tests.support import Site, eventually, free_port, ids, lines
 
 CONSUMER = '[consumers.store]\nsource = "logs"\nto = "out.db"\n'
@@ -92,12 +93,13 @@ def test_a_failing_consumer_is_started_again_after_longer_and_longer_pauses(site
     configuration = Configuration(str(site.config), state_dir=str(site.state))
     consumer = configuration.consumer(str(site.root), None, {}, {"to": f"jsonl:{site.folder}/blocked/out"})
     clock = SimpleNamespace(seconds=0, monotonic=lambda: clock.seconds)
-    supervised, starts = Supervised(consumer, configuration.state, clock), []
-    for clock.seconds in range(16):
-        supervised.tend()
-        if supervised.status()["running"]:
-            starts.append(clock.seconds)
-            eventually(lambda: supervised.tend() or not supervised.status()["running"])
+    with closing(Nursery()) as nursery:
+        supervised, starts = Supervised(consumer, configuration.state, nursery, clock), []
+        for clock.seconds in range(16):
+            if supervised.is_due():
+                supervised.start()
+                starts.append(clock.seconds)
+                eventually(lambda: supervised.tend() or not supervised.status()["running"])
     assert starts == [0, 1, 3, 7, 15]
 
 

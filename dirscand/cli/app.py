@@ -17,7 +17,7 @@ from dirscand.logs import log_to_stderr
 log = logging.getLogger(__name__)
 # Each has a module, with a function or a `typer.Typer` of the same name.
 COMMANDS = (
-    *("scan", "query", "read", "ingest", "verify", "reload", "daemon", "status"),
+    *("scan", "query", "read", "ingest", "verify", "reload", "hint", "daemon", "status"),
     *("explain", "timeline", "check", "marks", "rejects", "units"),
 )
 

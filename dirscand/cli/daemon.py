@@ -8,6 +8,7 @@ from dirscand.config.source import Source
 from dirscand.daemon.service import Duties, Service
 from dirscand.logs import log_to_stderr
 from dirscand.storage.mounts import unless_hung
+from dirscand.storage.places import is_object
 
 
 @with_setup()
@@ -44,5 +45,5 @@ def daemon(setup: Setup, sources: Sources = None) -> None:
 def _require_new_root(configuration: Configuration, source: Source) -> None:
     """A root that never was a directory is a mistake. One that was is an outage, to be waited out."""
     is_new = source.root not in configuration.state.listed("roots")
-    if is_new and unless_hung(lambda: not os.path.isdir(source.root)):
+    if is_new and (is_object(source.root) or unless_hung(lambda: not os.path.isdir(source.root))):
         source.storage().require_root()

@@ -17,6 +17,7 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.requests import Reload
 from dirscand.report.consumers import only_consumer
 from dirscand.sinks.destinations import inspected
+from dirscand.storage.places import is_object, is_url, object_below
 
 Day = Annotated[str | None, typer.Option(metavar="DATE", help="Only the files of this day.")]
 Paths = Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help="Only these files or folders.")]
@@ -27,12 +28,14 @@ def _is_path(setup: Setup, word: str, consumer: str | None) -> bool:
     """Whether the first argument lies below the root of a consumer that has run, and so is no SOURCE."""
     with closing(Ledger.peek(setup.configuration.state, consumer or "")) as ledger:
         root = os.fsdecode(ledger.meta.root or b"")
-    path = _located(word, root)
-    return bool(root) and path.startswith(root + "/") and os.path.exists(path)
+    path = "" if word in setup.configuration.source_names else _located(word, root)
+    return bool(root) and path.startswith(root + "/") and (is_object(path) or os.path.exists(path))
 
 
 def _located(path: str, root: str) -> str:
     """From the working directory, or else from the root."""
+    if is_object(root) or is_url(path):
+        return os.fsdecode(object_below(os.fsencode(root), path))
     folder, name = os.path.split(os.path.abspath(path if os.path.lexists(path) else os.path.join(root, path)))
     return os.path.join(os.path.realpath(folder), name)
 

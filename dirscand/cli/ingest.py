@@ -84,4 +84,4 @@ def _follow(run: ConsumerRun, separator: bytes) -> RunStats:
 
     run.fresh.storage.require_root()
     log_to_stderr(service=True)
-    return follow(run, stop_on_signals(run.health.close), own_service=True, separator=separator)
+    return follow(run, stop_on_signals(run.health.close), separator)

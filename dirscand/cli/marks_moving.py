@@ -18,6 +18,7 @@ from dirscand.ledger.ledger import Ledger, LedgerBusy
 from dirscand.sinks.destinations import inspected
 from dirscand.state.folder import State
 from dirscand.state.names import names_in
+from dirscand.storage.places import is_object, is_url, object_below, storage_at
 from dirscand.text import counted
 
 log = logging.getLogger(__name__)
@@ -116,14 +117,16 @@ def move(
     """
     state = setup.configuration.state
     state.prepare()
-    if not os.path.isdir(new):
+    after = object_below(b"", new) if is_url(new) else os.fsencode(os.path.realpath(new))
+    if is_object(after):
+        storage_at(after).require_root()
+    elif not os.path.isdir(new):
         raise ConfigError(f"--to: {new} is not a directory")
     # A link may have been left in the old root's place.
     above, last = os.path.split(os.path.abspath(old))
-    befores = {
-        os.fsencode(own) for own in (os.path.realpath(old), os.path.join(os.path.realpath(above), last))
-    }
-    names, after, moved = names_in(state), os.fsencode(os.path.realpath(new)), []
+    spellings = os.path.realpath(old), os.path.join(os.path.realpath(above), last)
+    befores = {object_below(b"", old)} if is_url(old) else set(map(os.fsencode, spellings))
+    names, moved = names_in(state), []
     for ledger in Ledger.all(state):
         root, name = ledger.meta.root or b"", ledger.meta.name or ""
         for before in [own for own in befores - {after} if root == own or root.startswith(own + b"/")]:

@@ -8,10 +8,18 @@ from typing import TYPE_CHECKING, Any
 from dirscand.config import checks
 from dirscand.config.checks import Check, Checker
 from dirscand.config.documents import default_config, read_document, xdg_folder, xdmod_endpoints
-from dirscand.config.source import SHARED_CHECKS, SOURCE_CHECKS, WINDOW_VARIABLES, Source, build_source
+from dirscand.config.source import (
+    NARROWING,
+    SHARED_CHECKS,
+    SOURCE_CHECKS,
+    WINDOW_VARIABLES,
+    Source,
+    build_source,
+)
 from dirscand.errors import ConfigError
 from dirscand.state.folder import State, group_id
 from dirscand.storage.mounts import unless_hung
+from dirscand.storage.places import is_url
 from dirscand.waits import waiting_for
 
 if TYPE_CHECKING:
@@ -106,6 +114,8 @@ class Configuration:
             if differing := [place for place, other in others if other != table]:
                 raise ConfigError(f"{where} and {differing[0]} are different sources, both named {spec!r}")
             return self._build(where, table, {"name": spec} | flags)
+        if is_url(spec):
+            return self._build("", {}, {"path": spec} | flags)
         if spec.lower().endswith((".json", ".toml")) and os.path.isfile(spec):
             inner = Configuration(spec, defines=self._defines, schema_dir=self._schema_dir)
             if len(inner.source_names) != 1:
@@ -144,6 +154,7 @@ class Configuration:
         options = {key: self._top[key] for key in SHARED_CHECKS if key in self._top}
         options |= checker.table(table, where, SOURCE_CHECKS)
         options |= _from_here(checker).table(flags, "", SOURCE_CHECKS)
+        options["is_narrowed"] = not set(flags).isdisjoint(NARROWING)
         return build_source(options, where, checker, self._resolve)
 
     def _resolve(self, path: str) -> str:

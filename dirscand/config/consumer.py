@@ -15,6 +15,7 @@ from dirscand.config.source import Source
 from dirscand.naming import digest_of
 from dirscand.state.folder import State
 from dirscand.state.names import names_in
+from dirscand.storage.places import is_object
 from dirscand.text import storable
 
 _SERVERS = {"postgresql": "postgresql", "postgres": "postgresql", "mysql": "mysql", "mariadb": "mysql"}
@@ -247,6 +248,8 @@ def build_consumer(
         "once: needs exec or files": consumer.once and not consumer.hands_over_files,
         "exec: {group} needs the source's group_by": "{group}" in " ".join(consumer.exec)
         and not source.group_by,
+        "exec: {dir} needs a directory as the source": "{dir}" in " ".join(consumer.exec)
+        and is_object(source.root),
         "constants: a column is in columns too": dict(consumer.columns).keys() & dict(consumer.constants),
     }
     checker.problems += [prefix + message for message, is_made in mistakes.items() if is_made]

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, date, tzinfo
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from dirscand.dating.patterns import FLAGS, compiled
 from dirscand.dating.window import DAY, EARLIEST, EVERYTHING, LATEST, Window
 from dirscand.dating.zones import zone_named
 from dirscand.errors import ConfigError
+from dirscand.storage.places import is_object, is_url, object_path, storage_at
 
 if TYPE_CHECKING:
     from dirscand.storage.base import Storage
@@ -25,6 +26,8 @@ WINDOW_VARIABLES = {
     "last_modified_start": "LAST_MODIFIED_START_DATE",
     "last_modified_end": "LAST_MODIFIED_END_DATE",
 }
+
+NARROWING = ("file_pattern", "directory_pattern", "exclude", "recursion_depth")
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,7 @@ class Source:
     retention: float = 30.0 * DAY
     workers: int | None = None
     scheduler: str | None = None
+    is_narrowed: bool = field(default=False, compare=False)  # by flags, and not by its configuration
 
     @property
     def root(self) -> bytes:
@@ -110,13 +114,12 @@ class Source:
         return EVERYTHING if (start, end) == (EARLIEST, LATEST) and not self.auto else Window(start, end)
 
     def storage(self, outputs: tuple[bytes, ...] = ()) -> "Storage":
-        from dirscand.storage.mounted import Mounted  # a query that the daemon answers needs none
-
-        return Mounted(self.root, outputs)
+        return storage_at(self.root, outputs)
 
 
 def _root(value: Any, where: str, checker: Checker) -> str:
-    return checker.locate(checks.filled_text(value, where, checker), checker.data_dir)
+    text = checks.filled_text(value, where, checker)
+    return object_path(text) if is_url(text) else checker.locate(text, checker.data_dir)
 
 
 def _name_pattern(text: str) -> None:
@@ -218,6 +221,8 @@ def build_source(
     if not checker.problems:  # else these two would only echo an option that was refused
         if "path" not in found:
             checker.problems.append(f"{prefix}path: missing; name the directory to scan")
+        if is_object(found.get("path", "")) and found.get("rotated_to"):
+            checker.problems.append(f"{prefix}rotated_to: needs a directory as the path")
         if "directory" in methods and not by_directory:
             checker.problems.append(
                 f"{prefix}last_modified_methods: 'directory' needs last_modified_dir_regex or layout"
@@ -226,7 +231,7 @@ def build_source(
 
     if "handler" in found:
         found["handlers"] = (*found.get("handlers", ()), found["handler"])
-    found["root"] = os.fsencode(resolve(found["path"]))
+    found["root"] = os.fsencode(found["path"] if is_object(found["path"]) else resolve(found["path"]))
     found.setdefault("name", os.path.basename(found["path"]) or "root")
     found["selection"] = Selection(**_fields_of(Selection, found))
     source = Source(**_fields_of(Source, found))
@@ -235,4 +240,4 @@ def build_source(
 
 
 def _fields_of(kind: type, found: Mapping[str, Any]) -> dict[str, Any]:
-    return {field.name: found[field.name] for field in fields(kind) if field.name in found}
+    return {own.name: found[own.name] for own in fields(kind) if own.name in found}

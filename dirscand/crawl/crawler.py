@@ -83,7 +83,7 @@ class Crawler:
         self._reconciler = Reconciler(self.writer, self._observer.on_removed)
         self._outputs = tuple(path for path in outputs if path.startswith(source.root.rstrip(b"/") + b"/"))
         self._finished: SimpleQueue[tuple[Job, Task[ScanResult]]] = SimpleQueue()
-        self._flight, self._patience = Flight(), patience
+        self._flight, self._patience = Flight(), patience if storage.can.may_hang else float("inf")
         self._not_before = 0.0
         self._network = False
         self._clocks: dict[int, int] | None = None
@@ -158,7 +158,7 @@ class Crawler:
         share = max(1, min(work.job_size, (len(work.named) or len(work.directories)) // self._pool.width))
         if work.rate or self._source.max_ops_per_second:
             share = min(share, max(1, self.chunk // 64))
-        share = 1 if self._flight.suspects else share
+        share = 1 if self._flight.suspects or self._storage.can.versions else share
         job = self._take_names(work, share) or self._take_directories(work, share)
         if job and job.directories:
             self._submit(job)
@@ -198,6 +198,7 @@ class Crawler:
             if not ids:
                 return None
         directories = self.writer.directories.load(ids)
+        directories = [own for own in directories if work.enters(own.path)] if work.enters else directories
         if old := {d.id for d in directories if d.reach_end < work.horizon and d.stamp and not d.error}:
             work.skipped += len(old)
             work.directories += self.writer.directories.children_in(list(old), work.window) * work.descends

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dirscand.config.source import Source
@@ -25,6 +26,7 @@ class Pass:
     horizon: int = UNDATED  # dated directories that end before this are left as they are
     # Directories that this pass, or one that shares the set, listed for the first time.
     first_seen: set[int] | None = None
+    enters: Callable[[bytes], bool] | None = None  # for a question that is narrower than the index
     rate: int | None = None  # file system calls a second
 
     directories: list[int] = field(default_factory=list)

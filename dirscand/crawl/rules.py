@@ -14,7 +14,7 @@ from dirscand.dating.window import ANY_TIME, EVERYTHING, UNDATED, Window
 from dirscand.dating.zones import zone_named
 from dirscand.identity.names import bare_live_names
 from dirscand.index.blocks import ROTATION_ONLY
-from dirscand.storage.base import as_prefix
+from dirscand.storage.base import as_directory, as_prefix
 from dirscand.storage.stamps import NANO, is_unknown, mtimes, split_stamps
 
 _TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp")
@@ -118,15 +118,30 @@ class Rules:
         place = self.place(path, {})
         return place.subtree_span == _NO_DATE or bool(self._directory_regex and not place.period)
 
-    def against_folder(self, prefix: bytes) -> str | None:
-        """Why no file in a folder is selected, if none is."""
+    def against_entering(self, prefix: bytes) -> str | None:
+        """Why a crawl does not come to a folder, if it does not."""
         if not prefix.startswith(as_prefix(self.root)):
             return f"it is not under {os.fsdecode(self.root)}"
         folder = self.root
         for part in filter(None, prefix[len(folder) :].split(b"/")):
             if why := self.against_directory(folder := os.path.join(folder, part)):
                 return f"the directory {os.fsdecode(folder)} {why}"
-        return None if self.takes_files_in(folder) else "its directory does not match directory_pattern"
+        return None
+
+    def against_folder(self, prefix: bytes) -> str | None:
+        """Why no file in a folder is selected, if none is."""
+        if (why := self.against_entering(prefix)) or self.takes_files_in(as_directory(prefix)):
+            return why
+        return "its directory does not match directory_pattern"
+
+    def selects(self, prefix: bytes, names: list[bytes]) -> list[bool]:
+        """For names that a wider selection has let through, so that none is in transit."""
+        wanted = list(map(self._fits_pattern, names)) if self._file_pattern else [True] * len(names)
+        return (
+            [own and not self._excluded(prefix + name) for own, name in zip(wanted, names)]
+            if self._globs
+            else wanted
+        )
 
     def selected_live_name(self, prefix: bytes, name: bytes) -> bytes | None:
         """The selected name that an unselected file may be a rotation of: app.log for app.log.1."""

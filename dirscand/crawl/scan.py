@@ -132,8 +132,9 @@ class _Scanner:
         linked = self._only_wanted(path, linked)
 
         files = joined.count(b"\0") + bool(joined)
-        listing.statted = not files or (stats and files <= self._stat_limit)
-        self.calls += 2 + listing.statted * files
+        is_free = self._storage.can.versions  # a bucket lists a thousand objects at a time, with their stamps
+        listing.statted = is_free or not files or (stats and files <= self._stat_limit)
+        self.calls += 1 + files // 1000 if is_free else 2 + listing.statted * files
         try:
             stamps = directory.stamps(wanted, stat=listing.statted)
         except OSError:  # rare, so only now is it worth asking name by name

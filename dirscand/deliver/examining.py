@@ -40,6 +40,7 @@ def examine_files(jobs: Iterable[ReadJob], terms: Terms, handing: Handing) -> It
             continue
         generations = {before.inode_generation, stat.inode_generation} - {None}
         is_same = same_size_and_mtime(before.stamp, stat.stamp) and len(generations) < 2
+        is_same = same_inode(before.stamp, stat.stamp) if terms.storage.can.versions else is_same
         entry = replace(
             before,
             stamp=stat.stamp,

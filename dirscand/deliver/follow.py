@@ -2,13 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from typing import TypeVar
 
 from dirscand.backoff import Backoff
 from dirscand.crawl.reconcile import RACY_SECONDS
 from dirscand.dating.window import DAY, Window
 from dirscand.deliver.kept import KeptFiles
+from dirscand.deliver.resting import LINGER, Parked, Rest, seconds_of_rest
 from dirscand.deliver.run import REVISITED, ConsumerRun, open_target
 from dirscand.deliver.stats import RunStats
 from dirscand.deliver.target import Target
@@ -17,6 +20,7 @@ from dirscand.ledger.model import Entry, EntryState
 from dirscand.watch.service import IndexService
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 _LOOK_EVERY = 0.03  # at the index's sequence number, which costs microseconds
 _SYNC_EVERY = 1.0  # with its service; this also gives held files another look
 _REVISIT_EVERY = 0.2  # entries that may change unseen
@@ -29,17 +33,42 @@ _REPORT_EVERY = 60.0
 class Follower:
     """Each call of `catch_up` delivers what has changed since the last."""
 
-    def __init__(self, run: ConsumerRun, target: Target, stop: threading.Event, stats: RunStats) -> None:
+    def __init__(
+        self,
+        run: ConsumerRun,
+        target: Target,
+        stop: threading.Event,
+        stats: RunStats,
+        parked: tuple[list[Parked], list[int]] | None = None,
+    ) -> None:
         self.stats = stats
         self._run, self._target, self._stop = run, target, stop
         self._kept = KeptFiles(run.ledger, run.read_options(target, follows=True).terms)
         self._revisited = self._revisited_all = self._verified = self._next_after = -float("inf")
+        self.sequence = 0  # of the index, when the last round began
         self._after_backoff, self._after_fails = Backoff(_LONGEST_PAUSE), False
+        if parked:
+            self._kept.take_over(*parked)
         if not target.whole_files:
             self._kept.keep(list(run.ledger.entries_in(*REVISITED)))
 
     def close(self) -> None:
         self._kept.close()
+
+    def may_rest(self) -> bool:
+        run = self._run
+        owes_after = run.consumer.after and run.ledger.meta.owes_after
+        return run.fresh.freshness.served and not (owes_after or self._target.has_unpublished())
+
+    def rest(self, before: Rest | None) -> tuple[Rest, list[int]]:
+        """Also gives the descriptors of the files that it had open."""
+        run, stats = self._run, self.stats
+        seconds = seconds_of_rest(run, self.sequence, before, self._kept.holds_deleted())
+        parked, descriptors = self._kept.park()
+        run.health.succeeded(run.clock.now())
+        return Rest(
+            self.sequence, seconds, parked, self._target.is_empty(), stats.files, stats.records
+        ), descriptors
 
     def catch_up(self, window: Window) -> None:
         self._run.work(self.steps(window), self.stats, self._stop.is_set)
@@ -47,6 +76,7 @@ class Follower:
     def steps(self, window: Window) -> Generator[None, None, None]:
         run, target, stats, now = self._run, self._target, self.stats, self._run.clock.monotonic()
         stats.start_over()
+        self.sequence = run.fresh.get(lambda index: index.sequence)
         started, before = run.clock.now(), (stats.files, stats.records)
         if now - self._verified >= _VERIFY_EVERY:  # each commit checks for itself too
             self._verified = now
@@ -93,30 +123,69 @@ class Follower:
         return not 0 <= now - entry.since < pause
 
 
-def follow(
-    run: ConsumerRun, stop: threading.Event, *, own_service: bool, separator: bytes = b"\n"
-) -> RunStats:
-    """Until `stop` is set. With `own_service`, watch the tree ourselves whenever no daemon does.
+def follow(run: ConsumerRun, stop: threading.Event, separator: bytes = b"\n") -> RunStats:
+    """Until `stop` is set. We watch the tree ourselves whenever no daemon does."""
+    stats = RunStats(names_leftovers_at_once=True)
 
-    A destination that fails is opened again, after longer and longer pauses. One that cannot be opened
-    at the start is more likely a mistake, and ends the run.
+    def keep_up(target: Target, watching: Watching) -> None:
+        with closing(Follower(run, target, stop, stats)) as follower:
+            deque(_rounds(run, follower, watching, stop), maxlen=0)
+
+    _through_failures(run, stop, keep_up, Watching(run, own_service=True), separator)
+    return stats
+
+
+def follow_until_idle(
+    run: ConsumerRun, stop: threading.Event, before: Rest | None, descriptors: list[int]
+) -> tuple[Rest | None, list[int]]:
+    """For the daemon, which has kept `descriptors` open since the last rest. No Rest: it was stopped."""
+    stats, clock = RunStats(names_leftovers_at_once=True), run.clock
+    stats.files, stats.records = (before.files, before.records) if before else (0, 0)
+    parked = [(before.kept, descriptors)] if before else []
+
+    def keep_up(target: Target, watching: Watching) -> tuple[Rest, list[int]] | None:
+        if before and parked and not before.was_empty and target.is_empty():
+            run.health.note_emptied(f"table {run.consumer.table}")
+        sequence, busy_until = before and before.sequence, 0.0
+        with closing(Follower(run, target, stop, stats, parked.pop() if parked else None)) as follower:
+            for _ in _rounds(run, follower, watching, stop):
+                if sequence is not None and sequence != follower.sequence:
+                    busy_until = clock.monotonic() + LINGER
+                sequence = follower.sequence
+                if clock.monotonic() >= busy_until and not stop.is_set() and follower.may_rest():
+                    return follower.rest(before)
+        return None
+
+    return _through_failures(run, stop, keep_up, Watching(run, own_service=False), b"\n") or (None, [])
+
+
+def _through_failures(
+    run: ConsumerRun,
+    stop: threading.Event,
+    keep_up: "Callable[[Target, Watching], T]",
+    watching: "Watching",
+    separator: bytes,
+) -> T | None:
+    """A destination that fails is opened again, after longer and longer pauses.
+
+    One that cannot be opened at the start is more likely a mistake, and ends the run.
     """
-    stats, backoff = RunStats(names_leftovers_at_once=True), Backoff(_LONGEST_PAUSE)
+    backoff = Backoff(_LONGEST_PAUSE)
     target: Target | None = open_target(run, separator=separator)
-    with closing(Watching(run, own_service)) as watching:
+    with closing(watching):
         while target or not stop.is_set():
             started = run.clock.monotonic()
             try:
-                target = target or open_target(run, separator=separator)
-                with closing(target), closing(Follower(run, target, stop, stats)) as follower:
-                    _keep_up(run, follower, watching, stop)
-                    target.flush_if_due(final=True)
+                with closing(target or open_target(run, separator=separator)) as opened:
+                    result = keep_up(opened, watching)
+                    opened.flush_if_due(final=True)
+                    return result
             except DestinationError as error:
                 run.note_failure(error)
                 log.warning("%s: %s; it will be tried again", run.consumer.name, error.message)
                 stop.wait(backoff.after_failure(run.clock.monotonic() - started))
             target, run.progress = None, None
-    return stats
+    return None
 
 
 class Watching:
@@ -132,6 +201,7 @@ class Watching:
         if (
             self._own_service
             and not before.served
+            and not fresh.has_service()
             and not (self._service and self._service.thread.is_alive())
         ):
             self._service = IndexService(fresh.source, fresh.state, temporary=True)
@@ -162,7 +232,9 @@ def changes(run: ConsumerRun, watching: Watching, stop: threading.Event) -> Iter
         stop.wait(_LOOK_EVERY)
 
 
-def _keep_up(run: ConsumerRun, follower: Follower, watching: Watching, stop: threading.Event) -> None:
+def _rounds(
+    run: ConsumerRun, follower: Follower, watching: Watching, stop: threading.Event
+) -> Iterator[None]:
     consumer, stats = run.consumer, follower.stats
     reported, next_report = stats.files, 0.0
     for window in changes(run, watching, stop):
@@ -170,3 +242,4 @@ def _keep_up(run: ConsumerRun, follower: Follower, watching: Watching, stop: thr
         if (now := run.clock.monotonic()) >= next_report and stats.files > reported:
             log.info("%s: %s so far", consumer.name, stats.summary(records=not consumer.hands_over_files))
             next_report, reported = now + _REPORT_EVERY, stats.files
+        yield

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from dirscand.dating.window import DAY
 from dirscand.deliver.messages import Parcel, ReadJob, ReadOptions, SecondLook, Step
 from dirscand.deliver.parcels import in_parcels
+from dirscand.deliver.resting import Parked
 from dirscand.deliver.resuming import FileRead
 from dirscand.identity.names import live_names
 from dirscand.identity.terms import Terms
@@ -21,7 +22,7 @@ from dirscand.readers.reader import reader_for
 from dirscand.storage.base import FileStat, OpenFile, split_path
 from dirscand.storage.stamps import Stamp, same_inode
 
-MAX_KEPT = 256
+MAX_KEPT = 250  # one message between processes carries no more
 _YOUNG = 3600.0  # a file that has not been seen to grow may yet, if it was written this recently
 
 
@@ -42,6 +43,24 @@ class KeptFiles:
     def close(self) -> None:
         while self._kept:
             self._kept.popitem()[1].file.close()
+
+    def holds_deleted(self) -> bool:
+        return any(kept.file.is_deleted() for kept in self._kept.values())
+
+    def park(self) -> tuple[list[Parked], list[int]]:
+        """Give up the files, as descriptors that are still open."""
+        kept, self._kept = self._kept, {}
+        parked = [
+            Parked(stream, own.file.size, own.file.stat.target, own.grown, own.read_up_to, own.changed_at)
+            for stream, own in kept.items()
+        ]
+        return parked, [own.file.detach() for own in kept.values()]
+
+    def take_over(self, parked: list[Parked], descriptors: list[int]) -> None:
+        for own, descriptor in zip(parked, descriptors):
+            with suppress(OSError):
+                file = self._terms.storage.attach(descriptor, own.target)
+                self._kept[own.stream] = _Kept(file, own.grown, own.read_up_to, own.changed_at)
 
     def keep(self, entries: list[Entry]) -> None:
         now = self._terms.clock.now()

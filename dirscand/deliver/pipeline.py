@@ -28,6 +28,7 @@ _IN_FLIGHT = 48 * _MIB
 _PLENTY = 8 * _MIB
 NATIVE_FROM = 4 * _MIB  # with less to parse, loading pyarrow takes longer than it saves
 _SPLIT_TRIES = 3
+_MOST_FILES = 5000  # in one task. Each takes some memory until its batch is committed.
 _PACKED, _UNPACKS_TO = (*COMPRESSED_SUFFIXES, b".xlsx", b".xlsm", b".ods"), 10  # times the size
 
 
@@ -104,6 +105,7 @@ class Pipeline:
             # Processes get enough to stay busy while a batch is being committed.
             capacity = pool.capacity + 24 * (pool.kind == "processes")
             most = max(_IN_FLIGHT, (pool.capacity + 1) * task_bytes * (pool.kind != "threads"))
+            capacity = pool.capacity + 1 if len(part) == _MOST_FILES else capacity
             while flight and (len(flight) >= capacity or weight > most):
                 weight -= flight[0].size
                 yield from self._finish(flight.popleft(), tries)
@@ -156,7 +158,7 @@ class Pipeline:
 
     def _parts(self, jobs: Iterable[ReadJob]) -> Iterator[tuple[list[ReadJob], int]]:
         part, size = ReadJobs(), 0
-        most_files, most_bytes = self._files_per_task(_MIB), self._task_bytes()
+        most_files, most_bytes = self._files_per_task(_MOST_FILES), self._task_bytes()
         for job in jobs:
             own = size_of(job.owed.stamp)
             own = own if own >= 0 else _MIB // 16
@@ -169,7 +171,7 @@ class Pipeline:
             if part and (size + own > most_bytes or len(part) >= most_files):
                 yield part, size
                 part, size = ReadJobs(), 0
-                most_files, most_bytes = self._files_per_task(_MIB), self._task_bytes()
+                most_files, most_bytes = self._files_per_task(_MOST_FILES), self._task_bytes()
             part.append(job)
             size += own + self._per_file
         if part:

@@ -13,13 +13,13 @@ from dirscand.identity import compare
 from dirscand.ledger.model import FINISHED, Entry, EntryState, Erasure, Reason, Update
 from dirscand.ledger.worklist import Claim, Owed
 from dirscand.readers.chunk import Chunk, numbered
-from dirscand.readers.content import BLOCK, Content, Truncated
+from dirscand.readers.content import BLOCK, Content
 from dirscand.readers.file import RecordFile
 from dirscand.readers.lines import SettleState
 from dirscand.readers.position import SAMPLE, START
 from dirscand.readers.reader import Reader
 from dirscand.readers.records import Held, Unreadable
-from dirscand.storage.base import OpenFile
+from dirscand.storage.base import OpenFile, Truncated
 
 _HOLE_SECONDS = 600.0  # how long NUL bytes in the middle of a file get to be filled in
 _RECORD_SECONDS = 30.0  # how long a record of several lines waits for more, while its writer is there

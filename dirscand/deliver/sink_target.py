@@ -159,6 +159,9 @@ class SinkTarget(Target):
     def has_unpublished(self) -> bool:
         return self._sink.has_unpublished()
 
+    def is_empty(self) -> bool:
+        return self._sink.is_empty()
+
     def was_emptied(self) -> bool:
         return self._sink.was_emptied()
 

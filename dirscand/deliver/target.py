@@ -62,6 +62,9 @@ class Target(ABC):
     def verify(self) -> None:  # noqa: B027
         """Between a follower's passes: if the destination is not as we left it, owe it what it lacks."""
 
+    def is_empty(self) -> bool:
+        return False
+
     def was_emptied(self) -> bool:
         """See `Sink.was_emptied`."""
         return False

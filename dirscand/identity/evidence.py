@@ -15,13 +15,13 @@ from dirscand.identity.model import Decision, File, Group, Match, Matches, Membe
 from dirscand.identity.terms import Ages, Terms
 from dirscand.ledger.model import Entry
 from dirscand.ledger.worklist import Claim
-from dirscand.readers.content import Content, Truncated
+from dirscand.readers.content import Content
 from dirscand.readers.file import RecordFile
 from dirscand.readers.lines import SettleState
 from dirscand.readers.position import HEADS, SAMPLE, Fingerprint, Position, heads_of
 from dirscand.readers.reader import reader_for
 from dirscand.readers.records import Unreadable
-from dirscand.storage.base import FileStat, OpenFile
+from dirscand.storage.base import FileStat, OpenFile, Truncated
 from dirscand.storage.stamps import Stamp, same_inode
 
 _OPEN_AT_ONCE = 4
@@ -163,6 +163,8 @@ class Evidence:
 
     def _with_stream(self, path: bytes, number: int) -> Match:
         terms, entry = self._terms, self._group.entries[number]
+        if terms.storage.can.versions and (terms.whole_files or not entry.has_content):
+            return Match.SAME if same_inode(self.stats[path].stamp, entry.stamp) else Match.DIFFERENT
         if terms.whole_files or not entry.has_content:
             return _by_stamps(self.files[path], entry, terms.storage.is_network(self.files[path].device))
         content = self._opened(path).content

@@ -28,6 +28,7 @@ from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import Entry, EntryState
 from dirscand.ledger.worklist import Claim, Owed, Worklist
 from dirscand.storage.base import split_path
+from dirscand.storage.places import is_absolute
 from dirscand.storage.stamps import NANO, Stamp, is_unknown
 
 T = TypeVar("T")
@@ -244,7 +245,7 @@ class Grouping:
         if not any(live.token for live in own):
             # web2/app.log.1 may be another host's, so its link to web1/app.log is a weak one.
             # A folder outside the root is only looked at because this source's logs are rotated to it.
-            outside = self._ledger.stored_path(path).startswith(b"/")
+            outside = is_absolute(self._ledger.stored_path(path))
             for live in [live for live in candidates if live.token]:
                 for folder in self._nearest_folders(prefix, live.name):
                     sibling = not (outside or prefix.startswith(folder))
@@ -289,7 +290,7 @@ class Grouping:
             if departed:
                 group.entries.append(_decode_entry(departed))
                 continue
-            if not node.startswith(b"/"):
+            if not is_absolute(node):
                 continue
             owed, entry = self._work.get(node), self._ledger.entry(node)
             group.entries.extend([entry] if entry else [])

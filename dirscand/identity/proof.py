@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from dirscand.config.handlers import Handler
 from dirscand.identity.terms import Terms
 from dirscand.ledger.model import Entry, EntryState
-from dirscand.readers.content import Content, Truncated
+from dirscand.readers.content import Content
 from dirscand.readers.position import HANDED_OVER, Fingerprint
 from dirscand.readers.records import Unreadable
-from dirscand.storage.base import Opener, as_prefix
+from dirscand.storage.base import Opener, Truncated, as_prefix
 from dirscand.storage.stamps import size_of
 
 _PLAIN = Handler("textfile")

@@ -11,6 +11,8 @@ from dirscand.storage.base import as_directory, as_prefix
 from dirscand.storage.stamps import NEVER_STATTED, DirectoryStamp, inodes, sizes, split_stamps, stamp_range
 
 Found = tuple[int, bytes, Any]  # derived time, path, and either the stamp or the size (-1 if unknown)
+# A block: its directory, the end of that one's period, its oldest and newest time, times, names, stamps.
+Stored = tuple[bytes, int | None, int, int, bytes, bytes, bytes]
 _SORTED_AT_ONCE = 100_000
 # A file counts only if the window also reaches its directory.
 _REACHED = (
@@ -49,21 +51,28 @@ class Index:
         self._execute = connection.execute
 
     @property
+    def id(self) -> str:
+        return str(self.meta.get("id"))
+
+    def _stored(self, window: Window, span: Window) -> Iterator[Stored]:
+        query = (
+            f"select d.path, d.period_end, b.oldest, b.newest, b.times, b.names, b.stamps {_BLOCKS_IN_SPAN}"
+        )
+        return self._execute(query, _parameters(window, span))
+
+    @property
     def sequence(self) -> int:
         return int(self.meta.get("sequence", 0))
 
     def files(self, window: Window, *, with_stamps: bool = False) -> Iterator[list[Found]]:
         """The files in a window, oldest first and then by path, a bounded list at a time."""
-        query = f"select d.path, b.oldest, b.newest, b.times, b.names, b.stamps {_BLOCKS_IN_SPAN}"
         with transaction(self.connection, "deferred"):
             found: list[Found] = []
             for span in self._spans(window):
                 if found:
                     yield found
                 (start, end), found = span, []
-                for path, oldest, newest, times, names, stamps in self._execute(
-                    query, _parameters(window, span)
-                ):
+                for path, _, oldest, newest, times, names, stamps in self._stored(window, span):
                     prefix = as_prefix(path)
                     extras = split_stamps(stamps) if with_stamps else sizes(stamps)
                     if start <= oldest and newest <= end:
@@ -112,8 +121,7 @@ class Index:
 
     def blocks(self, window: Window) -> Iterator[tuple[bytes, int | None, bytes, bytes, bytes]]:
         """Prefix, end of the directory's period, names, times and stamps; some times may lie outside."""
-        query = f"select d.path, d.period_end, b.names, b.times, b.stamps {_BLOCKS_IN_SPAN}"
-        for path, period_end, names, times, stamps in self._execute(query, _parameters(window, window)):
+        for path, period_end, _, _, times, names, stamps in self._stored(window, window):
             yield as_prefix(path), period_end, names, times, stamps
 
     def undated(self) -> int:

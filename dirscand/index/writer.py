@@ -28,6 +28,7 @@ class Writer:
         self._execute = connection.execute
         self._by_stat = by_stat
         self._sequence = 0
+        self.committed: int = self.meta.get("sequence", 0)  # the latest place in the change sequence
         # Ids are not reused while we run: queues and watches may still name a removed directory.
         self._last_id = max(self._execute("select max(id) from directories").fetchone()[0] or 0, 1)
 
@@ -37,7 +38,7 @@ class Writer:
 
     def commit(self) -> None:
         self._connection.commit()
-        self._sequence = 0
+        self.committed, self._sequence = self._sequence or self.committed, 0
 
     @property
     def sequence(self) -> int:

@@ -57,7 +57,7 @@ class Backlog:
         everything = scope.replay or bool(ledger.meta.reset)
         self._floor = None if everything else ledger.meta.floor
         with transaction(index.connection, "deferred"), ledger.snapshot():
-            index_id, sequence, after = index.meta.get("id"), index.sequence, scope.after
+            index_id, sequence, after = index.id, index.sequence, scope.after
             # The mark only shortens the comparison. It never passed undated files, nor what a replay wants.
             mark = ledger.meta.mark if ledger.meta.index == index_id else None
             whole = everything or (scope.window == EVERYTHING and index.undated())

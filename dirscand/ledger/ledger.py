@@ -24,6 +24,7 @@ from dirscand.ledger.rejects import Rejects
 from dirscand.state.folder import State
 from dirscand.state.locks import Lock
 from dirscand.storage.base import as_prefix
+from dirscand.storage.places import is_absolute
 
 _NO_ROOT = b"\0"  # as a prefix, it is the start of no path
 
@@ -149,7 +150,7 @@ class Ledger:
         return _with_paths(entry, self.stored_path)
 
     def _absolute(self, path: bytes) -> bytes:
-        return path if path.startswith(b"/") else self._prefix + path
+        return path if is_absolute(path) else self._prefix + path
 
     def _loaded(self, entries: Iterable[Entry]) -> Iterator[Entry]:
         return (_with_paths(entry, self._absolute) for entry in entries)

@@ -10,14 +10,11 @@ from typing import IO, Any
 from dirscand.config.handlers import BINARY, Handler
 from dirscand.readers.compression import compression_of, decompressed
 from dirscand.readers.records import Unreadable, wrong_encoding
+from dirscand.storage.base import Truncated
 
 BLOCK = 2**20
 _GUARD = 4096
 ZIP_MAGIC = (b"PK\3\4", b"PK\5\6")
-
-
-class Truncated(Exception):
-    """The file was emptied or written anew while it was being read."""
 
 
 class BlockStream(io.RawIOBase):

@@ -19,6 +19,7 @@ from dirscand.ledger.requests import as_a_run_would_find_it
 from dirscand.readers.choosing import choose_handler, handlers_of, is_marker
 from dirscand.report.consumers import consumers_of, hands_over_files
 from dirscand.storage.base import split_path
+from dirscand.storage.places import is_object, is_url, object_below
 from dirscand.text import byte_size, counted
 
 Finding = tuple[str, str]  # a subject, and what there is to say about it
@@ -38,6 +39,8 @@ _STATES = {
 
 def locate(source: Source, given: str) -> bytes:
     """The path as the index spells it. A relative one may start here or at the root."""
+    if is_object(source.root) or is_url(given):
+        return object_below(source.root, given)
     path = os.path.abspath(os.fsencode(given))
     if not os.path.lexists(path) and os.path.lexists(below := os.path.join(source.root, os.fsencode(given))):
         return os.path.normpath(below)

@@ -15,7 +15,7 @@ from dirscand.identity.terms import Terms
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import Entry, EntryState
 from dirscand.ledger.rejects import RejectRow
-from dirscand.readers.content import Content, Truncated
+from dirscand.readers.content import Content
 from dirscand.readers.file import RecordFile
 from dirscand.readers.lines import SettleState
 from dirscand.readers.nested import flattened
@@ -23,7 +23,8 @@ from dirscand.readers.reader import reader_for
 from dirscand.readers.records import Bad, Deferred, Held, Unreadable
 from dirscand.records.batch import Batch
 from dirscand.records.column import JSON, text_of
-from dirscand.storage.mounted import Mounted
+from dirscand.storage.base import Truncated
+from dirscand.storage.places import storage_at
 
 _LONGEST = 2000
 
@@ -47,7 +48,7 @@ def shown_rejects(ledger: Ledger, configured: Sequence[Handler]) -> Iterator[Sho
     handlers = tuple(configured) or msgspec.json.decode(
         ledger.meta.handlers or b"[]", type=tuple[Handler, ...]
     )
-    terms = Terms(Mounted(ledger.meta.root or b"/"), SYSTEM_CLOCK, handlers)
+    terms = Terms(storage_at(ledger.meta.root or b"/"), SYSTEM_CLOCK, handlers)
     for stream, group in groupby(rejects, lambda reject: reject.stream):
         own, found = list(group), {}
         with suppress(OSError, Unreadable, Truncated, Held, DirscandError):

@@ -15,6 +15,7 @@ from dirscand.config.source import Source
 from dirscand.dating.window import timestamp_text
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
+from dirscand.index.narrowing import as_it_was_read
 from dirscand.index.queries import Index
 from dirscand.ledger.health import Health, health_of
 from dirscand.ledger.ledger import Ledger
@@ -134,18 +135,22 @@ def _consumers(
     index_of: dict[str, Index | None] = {}
     for ledger in Ledger.all(configuration.state):
         own = [index for index in indexes if index.meta.get("root") == ledger.meta.root]
-        own.sort(key=lambda index: index.meta.get("id") != ledger.meta.index)
+        views = {index: as_it_was_read(index, ledger.meta.index) for index in own}
+        own.sort(key=lambda index: not views[index])
         if own or everything:
             name = ledger.meta.name or ""
             index_of[name] = own[0] if own else None
-            found[name] = consumers.describe(configuration.state, ledger, index_of[name], name)
+            view = views[own[0]] or own[0] if own else None
+            found[name] = consumers.describe(configuration.state, ledger, view, name)
     for name in {*running, *configuration.consumer_tables}.difference(found) if everything else ():
         found[name] = _never_run(configuration, name, indexes)
     for name, entry in found.items():
         health, supervised = health_of(configuration.state, name), running.get(name, {})
         process = health.process.state() if health.process else None
         entry["running"] = bool(supervised.get("running")) or process in ("running", "suspended")
-        unseen, now = 0.0, time.time()
+        entry["idle"], unseen, now = bool(supervised.get("idle")), 0.0, time.time()
+        if entry["idle"] and entry["backlog_files"] == 0 and not health.is_failing:  # the daemon looks for it
+            entry["last_success"] = timestamp_text(now)
         if (index := index_of.get(name)) and indexes[index]["mode"] == _NOT_WATCHED:
             unseen = now - (max(health.last_success or 0, index.meta.get("as_of") or 0) or now)
         max_lag = _max_lag(configuration, name, health)

@@ -71,6 +71,10 @@ class Sink:
         """True once each time that `head` or `write` finds the bookkeeping there, and the rows gone."""
         return False
 
+    def is_empty(self) -> bool:
+        """Whether it is a table that had no rows at the last look."""
+        return False
+
     def write(
         self, payloads: list[Any], erasures: list[Erasure], entries: Mapping[int, Entry]
     ) -> list[Refusal]:

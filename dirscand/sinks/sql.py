@@ -140,6 +140,9 @@ class SqlSink(Sink):
         with self.explained():
             return self._table.kinds() if self._table.is_ours else None
 
+    def is_empty(self) -> bool:
+        return not self._has_rows
+
     def was_emptied(self) -> bool:
         emptied, self._emptied = self._emptied, False
         return emptied

@@ -4,19 +4,21 @@ import logging
 import os
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 from weakref import WeakSet
 
-from dirscand.config.source import Source
+from dirscand.config.source import NARROWING, Selection, Source
 from dirscand.database import is_damage, transaction
 from dirscand.dating.window import ANY_TIME, EVERYTHING, Window
 from dirscand.errors import DirscandError
 from dirscand.index import schema
 from dirscand.index.queries import Index
 from dirscand.progress import Progress
+from dirscand.state.expiry import expire_indexes, note_use
 from dirscand.state.folder import State
 from dirscand.state.freshness import Freshness
 from dirscand.state.locks import Lock
@@ -49,21 +51,59 @@ class FreshIndex:
         self.progress = progress or Progress()
         self.freshness = Freshness(behind="not looked at yet")  # of the last update
         self._storage = storage
-        self._path = schema.index_path(state, source.selection)
         self._index: Index | None = None
         self._asked = _Question(EVERYTHING, "fresh", False)
+        self._hints: list[bytes] = []
+        self._hinted = Counter[str]()
         self._readers: WeakSet[Generator[Any, None, None]] = WeakSet()
         state.prepare()
+        self._indexed = self._source_to_ask()  # `source`, or the wider one whose index answers for it
 
     @property
     def storage(self) -> "Storage":
         return self._storage or self.source.storage(self.state.outputs())
 
     @property
+    def _path(self) -> str:
+        return schema.index_path(self.state, self._indexed.selection)
+
+    @property
     def index(self) -> Index:
-        if self._index is None:
-            self._index = Index(schema.connect(self._path))
+        if self._index is None and self._indexed is not self.source:
+            from dirscand.index.narrowing import NarrowedIndex
+
+            self._index = NarrowedIndex(schema.connect(self._path), self.source.selection)
+        self._index = self._index or Index(schema.connect(self._path))
         return self._index
+
+    def _is_served(self, source: Source) -> bool:
+        return control.is_listening(socket_path(self.state, source))
+
+    def has_service(self) -> bool:
+        return self._is_served(self._source_to_ask())
+
+    def _source_to_ask(self) -> Source:
+        """An index that a daemon keeps comes first. Flags that only narrow a source make no new one."""
+        own = self.source
+        if own.selection.given().keys().isdisjoint(NARROWING) or self._is_served(own):
+            return own
+        from dirscand.index.narrowing import wider_than
+
+        def exists(selection: Selection) -> bool:
+            return os.path.exists(schema.index_path(self.state, selection))
+
+        wider = [replace(own, selection=other) for other in wider_than(own.selection) if exists(other)]
+        unserved = wider[0] if wider and own.is_narrowed and not exists(own.selection) else own
+        return next(filter(self._is_served, wider), unserved)
+
+    def hint(self, paths: list[bytes]) -> Counter[str]:
+        """Have these looked at. Returns how many were, and how many were not, and why."""
+        self._hints, self._hinted = paths, Counter()
+        try:
+            self.update(EVERYTHING)
+        finally:
+            self._hints = []
+        return self._hinted
 
     def close(self) -> None:
         for reader in list(self._readers):  # one that was abandoned still holds a transaction
@@ -109,6 +149,8 @@ class FreshIndex:
     def _update(self, damaged: bool) -> None:
         window, effort, _ = self._asked
         self.close()
+        self._indexed = self._source_to_ask()
+        note_use(self.state, schema.index_key(self._indexed.selection), self._indexed)
         if effort == "cached" and not damaged and self._covers(window):
             as_of, full_as_of = self.index.meta.get("as_of"), self.index.meta.get("full_as_of")
             found = Freshness(False, "from the index as it stands", as_of, full_as_of, has_sizes=True)
@@ -124,7 +166,7 @@ class FreshIndex:
 
     def _refresh(self, damaged: bool) -> Freshness:
         self.state.prepare()  # it may have been removed under a follower
-        lock = Lock(lock_path(self.state, self.source))
+        lock = Lock(lock_path(self.state, self._indexed))
         deadline = time.monotonic() + control.PATIENCE
         holder = "the daemon"
         with waiting_for(lambda: f"{holder}, which is scanning {self.source.name}", is_trouble=False):
@@ -150,7 +192,7 @@ class FreshIndex:
             finally:
                 lock.release()
         log.warning("the daemon is stuck or on another host, so %s is crawled afresh", self.source.name)
-        self._index = Index(schema.connect(""))
+        self._indexed, self._index = self.source, Index(schema.connect(""))
         return self._crawl()
 
     def _ask_service(self, damaged: bool) -> Freshness:
@@ -164,12 +206,13 @@ class FreshIndex:
             immutable=self.source.immutable or not needs_stamps,
         )
         reply = control.ask(
-            socket_path(self.state, self.source),
-            demand._asdict() | {"damaged": damaged},
+            socket_path(self.state, self._indexed),
+            demand._asdict() | {"damaged": damaged, "hints": list(map(os.fsdecode, self._hints))},
             lambda waiting: self.progress.update("the daemon is crawling, directories", waiting["waiting"]),
         )
         if (fault := reply.get("fault")) and not self._covers(window):
             raise DirscandError(f"{self.source.name} is not indexed yet, and {fault}")
+        self._hinted = Counter(reply.get("hinted", {}))
         return Freshness(
             served=True,
             behind="stalled" if fault else reply["behind"],
@@ -181,11 +224,13 @@ class FreshIndex:
 
     def _crawl(self) -> Freshness:
         from dirscand.crawl.crawler import Crawler
+        from dirscand.crawl.hints import pass_for
         from dirscand.crawl.passes import Pass, routine_horizon
+        from dirscand.crawl.rules import rules_for
         from dirscand.index.directories import ROOT
         from dirscand.pools import Pool
 
-        source, storage, (window, effort, changes) = self.source, self.storage, self._asked
+        source, storage, (window, effort, changes) = self._indexed, self.storage, self._asked
         storage.require_root()
         self.state.add_to_list("roots", source.root)
         exact = effort in ("refresh", "full")
@@ -194,20 +239,24 @@ class FreshIndex:
         work.full = effort == "full" or (stats and effort != "quick" and not source.immutable)
         if not exact:
             work.horizon = routine_horizon(source)
-        started = time.time()
+        started, work.enters = time.time(), getattr(self.index, "enters", None)
         with closing(Pool(source.workers, source.scheduler)) as pool:
             crawler = Crawler(source, storage, self.index.connection, self.state.outputs(), pool)
+            if self._hints:
+                rules = rules_for(source.selection, self.state.outputs())
+                work, self._hinted = pass_for(self._hints, source, rules, crawler.writer.directories)
             crawler.run(work, lambda visited: self.progress.update("scanning, directories", visited))
         pruned = "directory" in source.selection.last_modified_methods and window not in (
             EVERYTHING,
             ANY_TIME,
         )
-        if not (pruned or work.skipped):
+        expire_indexes(self.state, source, {schema.index_key(source.selection)})
+        if not (pruned or work.skipped or work.enters or self._hints):
             with transaction(self.index.connection):
                 for key in ("as_of", "full_as_of")[: 1 + work.full]:
                     self.index.meta.set(key, started)
         for warning in work.take_warnings():
             log.warning(warning)
         cached = "a network mount may answer from its cache, which --refresh passes by"
-        behind = cached if crawler.met_network and not exact else None
+        behind = cached if crawler.met_network and not (exact or storage.can.versions) else None
         return Freshness(behind=behind, has_sizes=stats, skipped_directories=work.skipped)

@@ -12,11 +12,15 @@ from dirscand.waits import waiting_for
 
 
 class Abilities(NamedTuple):
-    """An object store has none of these."""
-
     appends: bool  # a file can be seen half written, and can grow
     renames: bool  # a file has an inode, which it keeps under another name
     directory_stamps: bool  # a directory whose stamp is unchanged has the same names
+    versions: bool = False  # a listing gives each file's stamp, whose inode stands for its content
+    may_hang: bool = True  # a call has no time limit
+
+
+class Truncated(Exception):
+    """The file was emptied or written anew while it was being read."""
 
 
 @dataclass(slots=True)
@@ -54,6 +58,10 @@ class OpenFile(ABC):
     @abstractmethod
     def refresh(self) -> None:
         """Bring `stat` and `size` up to date."""
+
+    def detach(self) -> int:
+        """Give up its descriptor, for `Storage.attach` in another process. Only where files can grow."""
+        raise NotImplementedError
 
     @abstractmethod
     def has_writer(self) -> bool:
@@ -129,6 +137,9 @@ class Storage(ABC):
         """Whether a network file system starts here. It makes no call that could hang."""
         return False
 
+    def attach(self, descriptor: int, target: bytes | None) -> OpenFile:
+        raise NotImplementedError
+
     def uncached(self) -> "Storage":
         """The same storage, with every stat answered by its server."""
         return self
@@ -139,10 +150,13 @@ class Storage(ABC):
         except OSError:
             return False
 
+    def check_root(self) -> None:
+        self.open_directory(self.root, is_symlink=False).close()
+
     def require_root(self) -> None:
         try:
             with waiting_for(f"the file system of {os.fsdecode(self.root)}"):
-                self.open_directory(self.root, is_symlink=False).close()
+                self.check_root()
         except OSError as error:
             message = f"path: {os.fsdecode(self.root)} is not a readable directory: {reason(error)}"
             raise ConfigError(message) from None

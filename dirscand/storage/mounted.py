@@ -51,6 +51,9 @@ class Mounted(Storage):
     def opener(self) -> Opener:
         return _Opener(self.root, self.generations())
 
+    def attach(self, descriptor: int, target: bytes | None) -> OpenFile:
+        return _File(descriptor, self.generations(), target)
+
     def is_absent(self, path: bytes, device: int | None) -> bool:
         above = path
         while True:
@@ -162,6 +165,9 @@ class _File(OpenFile):
         found, before = os.fstat(self._descriptor), self.stat
         self.size = found.st_size
         self.stat = FileStat(pack_stat(found), found.st_dev, before.inode_generation, before.target)
+
+    def detach(self) -> int:
+        return self._descriptor
 
     def has_writer(self) -> bool:
         return not mounts.is_network(self.stat.device) and has_writer(self._descriptor)

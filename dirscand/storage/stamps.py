@@ -12,6 +12,7 @@ FILE_STAMP = struct.Struct("<qqqQ")
 STAMP_SIZE = FILE_STAMP.size
 _fields: Callable[[bytes], tuple[int, ...]] = FILE_STAMP.unpack
 _DIRECTORY_STAMP = struct.Struct("<QQqq")
+NO_DIRECTORY_STAMP = bytes(_DIRECTORY_STAMP.size)
 
 
 class Stamp(NamedTuple):
@@ -48,6 +49,14 @@ def pack_stat(found: os.stat_result) -> bytes:
 
 def pack_directory(found: os.stat_result) -> bytes:
     return _DIRECTORY_STAMP.pack(found.st_dev, found.st_ino, found.st_mtime_ns % 2**63, found.st_ctime_ns)
+
+
+def pack_version(size: int, seconds: int, version: bytes) -> bytes:
+    """For an object. Two versions may share size and second, so the other fields are made of `version`."""
+    from hashlib import blake2b
+
+    number = int.from_bytes(blake2b(version, digest_size=8).digest())
+    return FILE_STAMP.pack(size, seconds * NANO, seconds * NANO + number % 10**6, number)
 
 
 def pack_unknown(inode: int) -> bytes:

@@ -1,5 +1,6 @@
 """Control sockets: a request is one line of JSON, and so is each reply."""
 
+import errno
 import json
 import os
 import socket
@@ -14,6 +15,7 @@ from dirscand.state.folder import State, share_like_folder
 
 Message = dict[str, Any]
 SERVICE = "keeper"  # how the holder of an index's lock says that it will not finish
+_LONGEST_REQUEST = 2**20  # for hints
 PATIENCE = 5.0  # a server that is alive says something at least every second
 
 
@@ -46,6 +48,13 @@ def _short_address(path: str) -> Iterator[str]:
         yield f"/proc/self/fd/{folder}/{os.path.basename(path)}"
     finally:
         os.close(folder)
+
+
+def is_listening(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as client, suppress(OSError), _short_address(path) as address:
+        client.setblocking(False)
+        return client.connect_ex(address) in (0, errno.EAGAIN)
+    return False
 
 
 def ask(path: str, request: Message, on_wait: Callable[[Message], None] | None = None) -> Message:
@@ -95,7 +104,7 @@ class Server:
     def _serve(self, client: socket.socket) -> None:
         client.settimeout(PATIENCE)
         with client, client.makefile("rb") as requests, suppress(OSError, ValueError):
-            if isinstance(request := json.loads(requests.readline(4096)), dict):
+            if isinstance(request := json.loads(requests.readline(_LONGEST_REQUEST)), dict):
                 for reply in self._handle(request):
                     client.sendall(json.dumps(reply).encode() + b"\n")
 

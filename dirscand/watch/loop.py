@@ -5,19 +5,24 @@ import os
 import select
 import sqlite3
 import threading
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from dirscand.clock import SYSTEM_CLOCK, Clock
 from dirscand.config.source import Source
 from dirscand.crawl.crawler import Crawler
+from dirscand.crawl.hints import pass_for
 from dirscand.crawl.passes import Pass, routine_horizon
+from dirscand.crawl.rules import rules_for
+from dirscand.dating.window import EVERYTHING
 from dirscand.index.directories import ROOT
 from dirscand.index.queries import Index
 from dirscand.pools import Pool
 from dirscand.text import counted
 from dirscand.watch import schedule
 from dirscand.watch.control import Message
+from dirscand.watch.feed import ChangeFeed
 from dirscand.watch.inotify_feed import open_feed
 from dirscand.watch.schedule import Demand, Plan, Reach, Situation, Timer
 from dirscand.watch.surroundings import Surroundings
@@ -32,8 +37,18 @@ _SWEEP_RATE = 20_000
 @dataclass(eq=False)
 class Request:
     demand: Demand
+    hints: list[bytes] = field(default_factory=list)  # paths to look at, in place of what the demand needs
     answered: threading.Event = field(default_factory=threading.Event)
     reply: Message | None = None  # stays None if the loop ends first
+
+
+@dataclass
+class Habits:
+    """What the daemon tells a loop, at any time."""
+
+    on_change: Callable[[], None]  # is called once a change of the index is committed
+    check_every: float = 1.0  # the root, the mounts and the state folder; each request does so too
+    stands_in: bool = False  # for consumers that rest, and would else ask each second
 
 
 @dataclass(eq=False)
@@ -42,6 +57,7 @@ class _Planned:
     plan: Plan
     awaited: list[Pass]
     patient_until: float
+    hinted: Counter[str] | None = None
 
 
 def _from_root(work: Pass) -> Pass:
@@ -56,13 +72,16 @@ class SyncLoop:
         connection: sqlite3.Connection,
         outputs: tuple[bytes, ...],
         wake: Wakeup,
+        habits: Habits,
         clock: Clock = SYSTEM_CLOCK,
     ) -> None:
         self._source, self._wake, self._clock = source, wake, clock
         self._index = Index(connection)
-        self._feed = open_feed(wake)
-        self._pool = Pool(source.workers, may_fork=False)
+        self._habits, self._rules = habits, rules_for(source.selection, outputs)
         storage = source.storage(outputs)
+        self._may_hang = storage.can.may_hang
+        self._feed = open_feed(wake) if storage.can.appends else ChangeFeed(wake)
+        self._pool = Pool(source.workers, may_fork=False)
         self._crawler = Crawler(source, storage, connection, outputs, self._pool, self._feed, _PATIENCE)
         self._directories = self._crawler.writer.directories
         self._surroundings = Surroundings(storage)
@@ -91,9 +110,14 @@ class SyncLoop:
         self._sweep_started = clock.now() if self._stats and (catches_up or not self._was_listed) else None
         self._all_statted = self._sweep_started is not None and not catches_up
         self._errors: set[tuple[bytes, str]] = set()
-        self._settled = False
+        self._settled = self._has_unwatchable = False
+        self._calls_when_asked = -1
         self.progress_at = now
         self.overflows = 0
+
+    @property
+    def sequence(self) -> int:
+        return self._crawler.writer.committed
 
     def status(self) -> Message:
         """Safe to call from any thread."""
@@ -125,9 +149,11 @@ class SyncLoop:
             self._wake.clear()
             # Requests first: all that happened before them is then in the kernel's queue.
             self._unflushed += (arrived := take_requests())
-            if self._check.fires(self._clock.monotonic()) or arrived:
+            if (is_due := self._check.fires(self._clock.monotonic())) or arrived:
                 if should_end():
                     return
+                if is_due:
+                    self._stand_in()
                 self._events.directories += self._directories.at(self._surroundings.changed_places()).values()
             if not self._feed.gather():
                 log.warning("%s: the kernel's event queue overflowed; rescanning", self._source.name)
@@ -136,6 +162,15 @@ class SyncLoop:
             self._flush()
             self._start_timed_passes()
             delay = self._work()
+
+    def _stand_in(self) -> None:
+        """A request has symlinks and hard links looked at, which no watch covers."""
+        habits, calls = self._habits, self._crawler.calls
+        if habits.stands_in and self._first.done and not (self._unflushed or self._flushed or self._waiting):
+            if self._has_unwatchable or calls != self._calls_when_asked:
+                self._unflushed.append(Request(Demand(EVERYTHING, immutable=self._source.immutable)))
+            self._calls_when_asked = calls
+        self._check.interval = 1.0 if habits.stands_in and self._has_unwatchable else habits.check_every
 
     def _next_timer(self) -> float:
         timers = ((self._polls, self._poll), (self._sweeps, self._sweep))
@@ -168,6 +203,11 @@ class SyncLoop:
 
     def _plan(self, request: Request) -> _Planned:
         demand, unwatchable = request.demand, self._directories.unwatchable()
+        self._has_unwatchable = 0 < len(unwatchable) <= schedule.CHECKED_PER_REQUEST
+        if request.hints:
+            work, counts = pass_for(request.hints, self._source, self._rules, self._directories)
+            self._asked.append(work)
+            return _Planned(request, Plan(Reach.NOTHING, full=False, exact=True), [work], 0.0, counts)
         covered = self._first.done or self._index.covers(demand.window, self._source.selection.dated_by_stat)
         plan = schedule.plan_for(demand, self._situation(len(unwatchable)), covered=covered)
         work = Pass(full=plan.full, stats=self._stats or plan.full, revalidates=demand.exact or demand.full)
@@ -214,11 +254,14 @@ class SyncLoop:
         if busy or self._crawler.has_hung_tasks:
             delay = self._crawler.step(passes)
             self._newly_watched.directories += self._feed.take_newly_watched()
-        if self._crawler.calls != calls or not any(work.in_flight for work in passes):
+        if self._crawler.calls != calls or not (self._may_hang and any(work.in_flight for work in passes)):
             self.progress_at = self._clock.monotonic()
         if self._first.done and self._catch_up.done:
             self._note_finished_passes()
+        before = self.sequence
         self._crawler.writer.commit()
+        if self.sequence != before:
+            self._habits.on_change()
         if busy:
             self._report(passes)
         if all(work.done for work in (*passes, self._catch_up)):
@@ -279,7 +322,11 @@ class SyncLoop:
             request, status = planned.request, self.status()
             behind = schedule.why_behind(request.demand, planned.plan, self._situation())
             if not (behind and status["starting"] and self._clock.monotonic() < planned.patient_until):
-                request.reply = status | {"behind": behind, "as_of": self._as_of}
+                request.reply = status | {
+                    "behind": behind,
+                    "as_of": self._as_of,
+                    "hinted": planned.hinted or {},
+                }
                 request.answered.set()
                 self._waiting.remove(planned)
 

@@ -6,7 +6,7 @@ import socket
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from queue import SimpleQueue
 
@@ -15,28 +15,39 @@ from dirscand.database import is_damage
 from dirscand.dating.window import Window
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
+from dirscand.state.expiry import note_use
 from dirscand.state.folder import State
 from dirscand.state.locks import Lock
 from dirscand.watch import control
 from dirscand.watch.control import SERVICE, Message, lock_path, socket_path
-from dirscand.watch.loop import Request, SyncLoop
-from dirscand.watch.schedule import Demand
+from dirscand.watch.loop import Habits, Request, SyncLoop
+from dirscand.watch.schedule import Demand, Timer
 from dirscand.watch.wakeup import Wakeup
 
 log = logging.getLogger(__name__)
 STALL_SECONDS = 10.0
 _RETRY_SECONDS = 2.0
+_NOTE_EVERY = 600.0  # that the index is in use, in case we are killed
 
 
 class IndexService:
     """A `temporary` service works for `ingest --follow`, and gives way to a daemon."""
 
-    def __init__(self, source: Source, state: State, *, temporary: bool = False) -> None:
+    def __init__(
+        self,
+        source: Source,
+        state: State,
+        *,
+        temporary: bool = False,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
         self.source = source
+        self.habits = Habits(on_change=on_change)
         self.root_now = source.root
         self._state = state
         self._temporary = temporary
         self._path = schema.index_path(state, source.selection)
+        self._files = self._path, lock_path(state, source), socket_path(state, source)
         self._wake = Wakeup()
         self._requests: SimpleQueue[Request] = SimpleQueue()
         self._stopping = threading.Event()
@@ -55,6 +66,11 @@ class IndexService:
     def _submit(self, request: Request) -> None:
         self._requests.put(request)
         self._wake.set()
+
+    @property
+    def sequence(self) -> int | None:
+        """The index's latest place in the change sequence; None while it is not kept."""
+        return loop.sequence if (loop := self._loop) else None
 
     def status(self) -> Message:
         loop = self._loop
@@ -104,10 +120,15 @@ class IndexService:
             connection = stack.enter_context(closing(schema.connect(self._path)))
             self._state.add_to_list("roots", self.source.root)
             before = self._footing()
-            loop = SyncLoop(self.source, connection, self._state.outputs(), self._wake)
+            loop = SyncLoop(self.source, connection, self._state.outputs(), self._wake, self.habits)
             self._loop = stack.enter_context(closing(loop))
 
+            key, next_note = schema.index_key(self.source.selection), Timer(_NOTE_EVERY, 0.0)
+            stack.callback(note_use, self._state, key, self.source)
+
             def should_end() -> bool:
+                if next_note.fires(time.monotonic()):
+                    note_use(self._state, key, self.source)
                 if loop.status()["as_of"] and not loop.status()["starting"]:
                     self._fault = None
                 if os.fsencode(self.source.path) != self.source.root:  # a link, which may lead elsewhere now
@@ -118,8 +139,7 @@ class IndexService:
 
     def _footing(self) -> object:
         """If any of this changes, the loop is working on the wrong file or by old rules."""
-        files = (self._path, lock_path(self._state, self.source), socket_path(self._state, self.source))
-        inodes = [os.stat(path).st_ino if os.path.exists(path) else None for path in files]
+        inodes = [os.stat(path).st_ino if os.path.exists(path) else None for path in self._files]
         return inodes, [path for path in self._state.outputs() if path.startswith(self.source.root)]
 
     def _end_loop(self) -> None:
@@ -138,7 +158,8 @@ class IndexService:
             return
         self._damaged |= bool(message.get("damaged"))
         request = Request(
-            Demand(Window(*message["window"]), *(bool(message.get(key)) for key in Demand._fields[1:]))
+            Demand(Window(*message["window"]), *(bool(message.get(key)) for key in Demand._fields[1:])),
+            list(map(os.fsencode, message.get("hints", ()))),
         )
         self._submit(request)
         while not request.answered.wait(0.5):

@@ -6,6 +6,7 @@ from pathlib import Path
 from distributed import Client, LocalCluster
 
 from tests.bench.harness import duration, ours, row
+from tests.bench.wide import tiny_files
 
 
 def cpu(who):
@@ -33,13 +34,19 @@ def measure(bench):
             ("C: ingest to JSON lines", 10_000, ["ingest", bench.tree("C"), "--to", "jsonl:out"]),
             ("C: ingest to Parquet", 10_000, ["ingest", bench.tree("C"), "--to", "parquet:out-parts"]),
         )
-        for work, files, command in jobs:
+
+        def costs(command):
             before = cpu(resource.RUSAGE_CHILDREN), workers()
             seconds = bench.run(ours(*command, "--scheduler", cluster.scheduler_address))
-            writer, others = (
-                (cpu(resource.RUSAGE_CHILDREN) - before[0]) / files,
-                (workers() - before[1]) / files,
-            )
+            return seconds, cpu(resource.RUSAGE_CHILDREN) - before[0], workers() - before[1]
+
+        ten = bench.made("ten-small", tiny_files(1, 10))
+        _, start_up, _ = costs(["ingest", ten, "--to", "jsonl:out-ten"])
+        bench.forget()
+        row("ten files, on Dask: the writer's CPU, which the next rows leave out", duration(start_up))
+        for work, files, command in jobs:
+            seconds, writer, others = costs(command)
+            writer, others = (writer - start_up) / files, others / files
             row(
                 f"{work}, on Dask",
                 f"{duration(seconds)}; CPU for each file: writer {writer * 1e6:.1f} µs,"

@@ -103,6 +103,13 @@ def test_pcp_recipe(site):
     assert re.findall("summarized .*/node1/(.*)", follow(site, recipe("PCP"))) == [f"{day}/a.index"]
 
 
+def test_hints_recipe(site, needs):
+    needs("rsync")
+    site.write("srv/node1/a.json")
+    (site.root / "lustre/logs").mkdir(parents=True)
+    assert follow(site, recipe("Hints")) == f"{site.root}/lustre/logs/a.json\n"
+
+
 @pytest.mark.parametrize("db", ["mysql"], indirect=True)
 def test_slurm_recipe(site, db):
     site.write("var/log/sacct/2025-03-01.log", '7|ann|4|RUNNING|a|"b\n')

@@ -21,8 +21,8 @@ from dirscand.daemon.lookout import Lookout
 from dirscand.daemon.notify import Notifier
 from dirscand.daemon.supervisor import Nursery, Supervised
 from dirscand.errors import ConfigError, DirscandError
+from dirscand.index.expiry import expire_indexes
 from dirscand.index.schema import index_key
-from dirscand.state.expiry import expire_indexes
 from dirscand.state.locks import Lock
 from dirscand.text import counted, printable
 from dirscand.watch import control

@@ -16,9 +16,9 @@ from dirscand.database import is_damage, transaction
 from dirscand.dating.window import ANY_TIME, EVERYTHING, Window
 from dirscand.errors import DirscandError
 from dirscand.index import schema
+from dirscand.index.expiry import expire_indexes, note_use
 from dirscand.index.queries import Index
 from dirscand.progress import Progress
-from dirscand.state.expiry import expire_indexes, note_use
 from dirscand.state.folder import State
 from dirscand.state.freshness import Freshness
 from dirscand.state.locks import Lock

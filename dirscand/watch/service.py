@@ -15,7 +15,7 @@ from dirscand.database import is_damage
 from dirscand.dating.window import Window
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
-from dirscand.state.expiry import note_use
+from dirscand.index.expiry import note_use
 from dirscand.state.folder import State
 from dirscand.state.locks import Lock
 from dirscand.watch import control

@@ -26,7 +26,7 @@ def hint(
 ) -> None:
     """Have the paths on standard input looked at now. Relative ones start at the root.
 
-    Example: rsync -a --out-format=%n node1:logs/ /data/logs | dirscand hint logs
+    Example: dirscand hint /var/log/app < changed.txt
     """
     chosen, counts = setup.source(source), Counter[str]()
     with closing(setup.view(chosen)) as view:

@@ -12,10 +12,10 @@ from dirscand.config import checks
 from dirscand.config.checks import Checker
 from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
+from dirscand.crawl.narrowing import as_it_was_read
 from dirscand.dating.window import timestamp_text
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
-from dirscand.index.narrowing import as_it_was_read
 from dirscand.index.queries import Index
 from dirscand.ledger.health import Health, health_of
 from dirscand.ledger.ledger import Ledger

@@ -70,7 +70,7 @@ class FreshIndex:
     @property
     def index(self) -> Index:
         if self._index is None and self._indexed is not self.source:
-            from dirscand.index.narrowing import NarrowedIndex
+            from dirscand.crawl.narrowing import NarrowedIndex
 
             self._index = NarrowedIndex(schema.connect(self._path), self.source.selection)
         self._index = self._index or Index(schema.connect(self._path))
@@ -87,7 +87,7 @@ class FreshIndex:
         own = self.source
         if own.selection.given().keys().isdisjoint(NARROWING) or self._is_served(own):
             return own
-        from dirscand.index.narrowing import wider_than
+        from dirscand.crawl.narrowing import wider_than
 
         def exists(selection: Selection) -> bool:
             return os.path.exists(schema.index_path(self.state, selection))

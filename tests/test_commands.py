@@ -184,7 +184,7 @@ def test_mistakes_are_named_truly(site):
 
 
 def test_status_tells_the_indexes_of_one_root_apart(site):
-    for flags in ([], ["--file-pattern", "a"], ["--exclude", "b"]):
+    for flags in (["--file-pattern", "a"], ["--exclude", "b"], []):
         site.run("query", site.root, *flags)
     assert sorted(source["name"] for source in site.status()["sources"]) == [
         "logs",

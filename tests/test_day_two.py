@@ -221,3 +221,15 @@ def test_a_program_gets_each_group_in_a_folder_of_links(site):
     )
     printed = site.run("ingest", "--consumer", "c").stdout
     assert sorted(printed.splitlines()) == ["n1 a.index a.meta", "n2 b.index b.meta"]
+
+
+def test_a_consumer_made_of_flags_is_reloaded_as_it_was_loaded(site):
+    site.write("2020/01/02/a.log", lines(1)), site.write("2020/01/02/other.json", lines(2))
+    reader, day = ["--handler", "jsonfile"], ["--consumer", "c", "--day", "2020-01-02"]
+    selecting = ["--layout", "%Y/%m/%d", "--file-pattern", r"\.log$"]
+    site.run("ingest", site.root, "--to", "out.db", "--consumer", "c", *selecting, *reader)
+    site.sql("delete from logs")
+    assert differing(site) == ["a.log"]
+    assert "last ran with --handler" in site.run("reload", *day, status=2).stderr
+    site.run("reload", *day, *reader)
+    assert site.loaded() == [1] and differing(site) == []

@@ -69,3 +69,6 @@ def test_without_a_daemon_the_index_is_updated(site):
     site.run("hint", "logs", input="a/2.json")
     assert names(site, "--cached") == ["a/1.json", "a/2.json"]
     assert "pass -0" in site.run("hint", "logs", input="a\0b\0", status=1).stderr
+    site.run("hint", "logs", input=f"a/{'n' * 300}\n{'n/' * 3000}\n")
+    site.run("status", "--check")
+    site.run("hint", site.folder / "missing", input="", status=2)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.support import eventually, lines
+from tests.support import eventually, ids, lines
 
 CHOICES = {
     "file_pattern": [None, r"\.log$", "^a"],
@@ -72,3 +72,62 @@ def test_an_index_that_nothing_has_used_goes(site, by):
     site.run("scan") if by == "a command" else site.daemon()
     eventually(lambda: indexes(site) == 2)
     assert sorted(own["options"] != "" for own in site.status()["sources"]) in ([False], [False, True])
+
+
+def test_status_answers_from_the_wider_index(site):
+    site.write("a.json"), site.write("b.json")
+    site.run("scan", site.root)
+    found = site.status(site.root, "--file-pattern", "^a")
+    assert found["ok"] and found["sources"][0]["files"] == 1
+
+
+def test_a_stopped_timer_still_shows_once_its_index_has_gone(site):
+    site.write("a.json", lines(1), "2020-01-01")
+    site.run("ingest", site.root, "--to", "out.db", "--max-lag", "0.01s")
+    shutil.rmtree(site.state / "index")
+    assert "nothing has looked" in site.run("status", "--check", status=3).stdout
+
+
+@pytest.mark.parametrize("running", [False, True], ids=["alone", "beside the daemon"])
+def test_verify_and_reload_keep_to_the_narrowed_files(site, running):
+    site.configure('[consumers.c]\nsource = "logs"\nto = "jsonl:out"\nroll_age = 0\non_rewrite = "append"')
+    for first in (1, 3):
+        site.write("a.json", lines(first), first), site.write("b.json", lines(first + 1), first)
+        site.run("ingest", "--consumer", "c", status=None)
+    daemon = running and site.daemon()
+    narrowed = ["--consumer", "c", "--file-pattern", "^a"]
+    assert "b.json" not in site.run("verify", *narrowed, status=3).stdout
+    site.run("reload", *narrowed, "--start", "none")
+    site.run("verify", *narrowed)
+    if daemon:
+        daemon.terminate(), daemon.wait()
+    site.run("ingest", "--consumer", "c")
+    assert ids(site.published()) == [2, 3, 4]
+
+
+@pytest.mark.parametrize("command", [["reload"], ["ingest", "--replay"]])
+def test_a_file_that_was_away_during_a_replay_is_not_replayed_on_its_return(site, command):
+    site.write("a.json", lines(1), 1)
+    away = site.write("b.json", lines(2), 1)
+    site.run("ingest", site.root, "--to", "jsonl:out")
+    away.rename(site.folder / "away")
+    site.run(*command, site.root, "--to", "jsonl:out", "--start", "none")
+    (site.folder / "away").rename(away)
+    site.run("ingest", site.root, "--to", "jsonl:out")
+    assert ids(site.published()).count(2) == 1
+
+
+def test_a_narrowed_replay_repeats_no_other_file(site):
+    site.write("a.json", lines(1), 1), site.write("b.json", lines(2), 1)
+    for flags in ([], ["--replay", "--file-pattern", "^a"], []):
+        site.run("ingest", site.root, "--to", "jsonl:out", *flags)
+    assert ids(site.published()) == [1, 1, 2]
+
+
+def test_a_floor_cannot_be_set_for_only_some_files(site):
+    site.write("a.json", lines(1), 1), site.write("b.json", lines(2), 1)
+    skip = ["marks", "skip", site.root, "--before", "2020-01-01", "--file-pattern", "^a"]
+    assert "all of a consumer's files" in site.run(*skip, status=2).stderr
+    site.run("ingest", site.root, "--to", "out.db", "--file-pattern", "^a")
+    site.run(*skip)
+    assert site.loaded() == [1]

@@ -318,3 +318,8 @@ def test_small_jobs_and_queries_load_no_pyarrow(site):
     site.query(site.root)
     site.run("ingest", site.root, "--to", "out.db", "--handler", '{"type": "csvfile", "types": "auto"}')
     assert site.sql("select id, day from logs") == [(1, "2025-02-03")]
+
+
+def test_a_large_file_whose_ranges_were_guessed_wrongly_is_split_again(site):
+    site.write("a.json", lines(1) * 20_000 + ("\n" * 10**6 + lines(2)) * 30, mtime=1)
+    assert site.run("ingest", site.root, "--workers", "2").stdout.count("\n") == 20_030

@@ -242,3 +242,51 @@ def test_an_object_that_is_replaced_while_it_is_read(site, stand_in, change):
     loaded, new = site.loaded(), [] if change == "removed" else list(new)
     start = loaded[: len(loaded) - len(new)]  # what was read of the old version
     assert loaded == start + new and start == list(old[: len(start)]) and not (start and change == "longer")
+
+
+def test_a_bucket_of_the_same_name_on_another_server_is_another_source(site, stand_in, monkeypatch):
+    stand_in.objects["logs/a.json"] = lines(1).encode()
+    ingest(site)
+    with StandIn() as other:
+        point_at(site, monkeypatch, other.endpoint)
+        other.objects |= {"logs/a.json": lines(2).encode(), "logs/b.json": lines(3).encode()}
+        assert len(site.query("s3://b/logs", "--cached")) == 2
+        assert stand_in.endpoint in ingest(site, status=1).stderr
+        other.objects |= stand_in.objects  # as after a move
+        ingest(site)
+        other.shutdown()
+    assert site.loaded() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "address", ["127.0.0.1:9", "http://[", "http://127.0.0.1:x", "http://127.0.0.1:99999"]
+)
+def test_a_malformed_endpoint_is_named(site, monkeypatch, address):
+    point_at(site, monkeypatch, address)
+    assert "AWS_ENDPOINT_URL: expected" in ingest(site, status=2).stderr
+
+
+def test_a_path_under_which_there_is_nothing_is_not_passed_over(site, bucket):
+    bucket.put("a.json", lines(1))
+    assert "it is an object" in ingest(site, f"{bucket.url}/a.json", status=2).stderr
+    assert "wildcards" in ingest(site, f"{bucket.url}/*.json", status=2).stderr
+    assert "no object under" in ingest(site, f"{bucket.url}s").stderr
+
+
+def test_hints_as_notifications_and_listings_spell_them(site, bucket):
+    bucket.put("0.json", lines(0))
+    site.run("scan", bucket.url)
+    hints = [
+        "1.json",
+        "./2.json",
+        "/3.json",
+        "logs/4.json",
+        f"{bucket.url}/5.json",
+        "\udcff",
+        "../x",
+        "n" * 2000,
+    ]
+    for n in range(1, 7):
+        bucket.put(f"{n}.json", lines(n))
+    assert "5 looked at" in site.run("hint", bucket.url, input="\n".join(hints)).stderr
+    assert site.query(bucket.url, "--cached") == [f"{bucket.url}/{n}.json" for n in range(6)]

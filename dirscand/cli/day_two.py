@@ -10,10 +10,13 @@ from typing import Annotated
 import typer
 
 from dirscand.cli.options import Setup
+from dirscand.config.configuration import Configuration
 from dirscand.config.consumer import Consumer
+from dirscand.config.source import NARROWING
 from dirscand.dating.expressions import resolve_time
 from dirscand.errors import ConfigError, DirscandError
 from dirscand.ledger.ledger import Ledger
+from dirscand.ledger.options import last_options, options_of
 from dirscand.ledger.requests import Reload
 from dirscand.report.consumers import only_consumer
 from dirscand.sinks.destinations import inspected
@@ -40,6 +43,12 @@ def _located(path: str, root: str) -> str:
     return os.path.join(os.path.realpath(folder), name)
 
 
+def _source_of(ledger: Ledger, configuration: Configuration) -> str:
+    name, root = os.fsdecode(ledger.meta.source), ledger.meta.root or b""
+    is_configured = name in configuration.source_names and configuration.source(name).root == root
+    return name if is_configured else os.fsdecode(root)
+
+
 def chosen_consumer(
     setup: Setup, source: str | None, paths: list[str] | None, name: str | None
 ) -> tuple[Consumer, list[str]]:
@@ -55,15 +64,18 @@ def chosen_consumer(
         name = only_consumer(configuration, setup.source(source))
     with closing(Ledger.peek(configuration.state, name or "")) as ledger:
         place, _, own_table = (ledger.meta.target or "").rpartition("#")
+        source_flags = setup.flags
         if ledger.meta.kind == "stored" and name not in configuration.consumer_tables:
-            source = source or os.fsdecode(ledger.meta.root or b"")
+            source = source or _source_of(ledger, configuration)
+            if source not in configuration.source_names and not os.path.isfile(source):
+                source_flags = last_options(ledger).selecting | source_flags
             flags = {"to": place or own_table} | ({"table": own_table} if place else {}) | flags
             flags["to"] = (
                 f"sqlite:{place}"
                 if place.startswith("/") and "to" not in setup.consumer_flags
                 else flags["to"]
             )
-    chosen = configuration.consumer(source, name, setup.flags, flags)
+    chosen = configuration.consumer(source, name, source_flags, flags)
     with closing(Ledger.peek(configuration.state, chosen.name)) as ledger:
         key = chosen.key or tuple(filter(None, ledger.meta.key.split("\0")))
     return replace(chosen, key=key), paths
@@ -84,7 +96,26 @@ def require_intact(setup: Setup, name: str) -> None:
                 )
 
 
-def chosen_files(consumer: Consumer, day: str | None, paths: list[str]) -> Reload:
+def narrows(setup: Setup, consumer: Consumer) -> bool:
+    """Whether flags such as --file-pattern select other files than the consumer's last run did."""
+    with closing(Ledger.peek(setup.configuration.state, consumer.name)) as ledger:
+        is_usual = last_options(ledger).selects_as(consumer.source.selection)
+    return not (is_usual or setup.flags.keys().isdisjoint(NARROWING))
+
+
+def require_same_shaping(setup: Setup, consumer: Consumer) -> None:
+    """A `reload` without the --handler of its `ingest` would put misread rows in the place of good ones."""
+    if consumer.name not in setup.configuration.consumer_tables:
+        with closing(Ledger.peek(setup.configuration.state, consumer.name)) as ledger:
+            missing = set(last_options(ledger).shaping).difference(options_of(consumer).shaping)
+        if flags := sorted("--" + name.replace("_", "-").replace("handlers", "handler") for name in missing):
+            raise ConfigError(
+                f"consumer {consumer.name} last ran with {' and '.join(flags)}",
+                "pass the same here, or run its ingest without first",
+            )
+
+
+def chosen_files(setup: Setup, consumer: Consumer, day: str | None, paths: list[str]) -> Reload:
     source = consumer.source
     start, end = source.window()
     if day:
@@ -94,4 +125,6 @@ def chosen_files(consumer: Consumer, day: str | None, paths: list[str]) -> Reloa
             raise ConfigError(f"--day: {error}") from None
         midnight = moment.replace(hour=0, minute=0, second=0)
         start, end = int(midnight.timestamp()), int((midnight + timedelta(days=1)).timestamp()) - 1
-    return Reload(start, end, tuple(os.fsencode(_located(own, os.fsdecode(source.root))) for own in paths))
+    located = tuple(os.fsencode(_located(own, os.fsdecode(source.root))) for own in paths)
+    narrowed = (source.root, source.selection.narrowing()) if narrows(setup, consumer) else None
+    return Reload(start, end, located, narrowed)

@@ -32,6 +32,8 @@ def hint(
     with closing(setup.view(chosen)) as view:
         for paths in _as_they_come(b"\0" if null else b"\n"):
             counts += view.hint(paths)
+        if not counts:
+            view.storage.require_root()
         name_problems(view)
     told = "; ".join(f"{count:,} {what}" for what, count in sorted(counts.items(), key=lambda own: -own[1]))
     log.info("%s: paths: %s", chosen.name, told or "none")

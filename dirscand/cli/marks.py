@@ -6,13 +6,16 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from dirscand.cli import marks_moving
+from dirscand.cli.day_two import narrows
 from dirscand.cli.options import AsJson, ConsumerName, OptionalSource, Setup, with_setup
 from dirscand.cli.output import exit_if, on_terminal, print_json, print_table, say, summarise
+from dirscand.config.source import NARROWING
 from dirscand.dating.expressions import resolve_time
 from dirscand.dating.window import EARLIEST, Window
 from dirscand.errors import ConfigError
@@ -116,14 +119,18 @@ def skip(
     Example: dirscand marks skip /var/log/app --before '-30 days'
     """
     configuration = setup.configuration
-    chosen = configuration.consumer(source, consumer, setup.flags, {}).source
+    described = configuration.consumer(source, consumer, setup.flags, {})
+    chosen = described.source
+    name = consumer or only_consumer(configuration, chosen) or requests.template_name(chosen.root)
+    if narrows(setup, replace(described, given_name=name)):
+        flag = next(own for own in NARROWING if own in setup.flags).replace("_", "-")
+        raise ConfigError(f"--{flag}: a floor holds for all of a consumer's files", "leave this flag out")
     try:
         floor = resolve_time(before, chosen.zone, time.time())
     except ValueError as error:
         raise ConfigError(f"--before: {error}") from None
     window = Window(EARLIEST, floor - 1)
     with closing(setup.view(chosen)) as view:
-        name = consumer or only_consumer(configuration, chosen) or requests.template_name(chosen.root)
         view.update(window, changes=True)
         with (
             closing(Ledger(schema.connect(schema.ledger_path(view.state, name)))) as ledger,

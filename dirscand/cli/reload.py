@@ -8,7 +8,7 @@ from contextlib import closing
 
 import msgspec
 
-from dirscand.cli.day_two import Day, DryRun, Paths, chosen_consumer, chosen_files
+from dirscand.cli.day_two import Day, DryRun, Paths, chosen_consumer, chosen_files, require_same_shaping
 from dirscand.cli.options import ConsumerName, OptionalSource, Setup, with_setup
 from dirscand.cli.output import exit_if, print_paths, summarise
 from dirscand.config.consumer import Consumer
@@ -48,8 +48,9 @@ def reload(
     chosen, paths = chosen_consumer(setup, source, paths, consumer)
     if not (day or paths or {"last_modified_start", "last_modified_end"} & set(setup.flags)):
         raise ConfigError("say what to reload", "pass --day, --start or paths; `--start none` is everything")
-    request, stored = chosen_files(chosen, day, paths), chosen.as_stored(setup.configuration.state)
+    request, stored = chosen_files(setup, chosen, day, paths), chosen.as_stored(setup.configuration.state)
     require_exact(stored, "reload")
+    require_same_shaping(setup, chosen)
     window = Window(request.start, request.end)
     with closing(setup.view(chosen.source)) as view:
         view.update(window, "refresh", changes=True)

@@ -26,7 +26,7 @@ def verify(
     Example: dirscand verify --consumer warehouse --day yesterday
     """
     chosen, paths = chosen_consumer(setup, source, paths, consumer)
-    request, stored = chosen_files(chosen, day, paths), chosen.as_stored(setup.configuration.state)
+    request, stored = chosen_files(setup, chosen, day, paths), chosen.as_stored(setup.configuration.state)
     comparing.require_exact(stored, "verify")
     window = Window(request.start, request.end)
     with closing(setup.view(chosen.source)) as view:

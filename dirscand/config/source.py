@@ -1,5 +1,6 @@
 """A source: a root, and the options that select, date and read its files."""
 
+import json
 import os
 import re
 import time
@@ -51,6 +52,15 @@ class Selection:
     def given(self) -> dict[str, Any]:
         """The root, and the options that are not at their defaults."""
         return {f.name: getattr(self, f.name) for f in fields(self) if getattr(self, f.name) != f.default}
+
+    def narrowing(self) -> str:
+        """The options that only leave files out, as they are stored."""
+        return json.dumps([getattr(self, name) for name in NARROWING])
+
+    @classmethod
+    def narrowed(cls, root: bytes, narrowing: str) -> "Selection":
+        files, folders, globs, depth = json.loads(narrowing)
+        return cls(root, files, folders, tuple(globs), depth)
 
     def describe(self) -> str:
         values = {key: value for key, value in self.given().items() if key != "root"}

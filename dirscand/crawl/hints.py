@@ -1,6 +1,7 @@
 """Turn paths that somebody says have changed into a pass. Only what is then found there counts."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -8,31 +9,43 @@ from dirscand.config.source import Source
 from dirscand.crawl.passes import Pass
 from dirscand.crawl.rules import Rules
 from dirscand.index.directories import ROOT, Directories
-from dirscand.storage.base import as_prefix, split_path
-from dirscand.storage.places import is_object, is_url, object_below
+from dirscand.storage.base import as_prefix
+from dirscand.storage.places import is_object, is_url, key_of, object_below
 
 TAKEN, OUTSIDE, LEFT_OUT = "looked at", "outside the root", "left out by the source's rules"
 _NAMES_AT_ONCE = 64
+_LONGEST_PATH, _LONGEST_KEY = 4096, 1024
 
 
-def _located(hint: bytes, source: Source) -> bytes | None:
-    """As the index spells it. A relative path starts at the root. None if it is not below the root."""
-    root, text = source.root, os.fsdecode(hint)
-    if is_object(root):
-        path = object_below(root, text)
-        return path if as_prefix(path).startswith(as_prefix(root)) else None
-    path = b"/" + os.path.normpath(os.path.join(root, hint)).lstrip(b"/")
-    for spelling in () if is_url(text) or b"\0" in hint else (root, os.fsencode(source.path)):
+def _in_directory(hint: bytes, source: Source) -> list[bytes]:
+    root, path = source.root, b"/" + os.path.normpath(os.path.join(source.root, hint)).lstrip(b"/")
+    if is_url(os.fsdecode(hint)) or b"\0" in hint or len(path) >= _LONGEST_PATH:
+        return []
+    for spelling in (root, os.fsencode(source.path)):
         if as_prefix(path).startswith(prefix := as_prefix(spelling)):
-            return as_prefix(root) + path[len(prefix) :] if len(path) > len(prefix) else root
-    return None
+            return [as_prefix(root) + path[len(prefix) :] if len(path) > len(prefix) else root]
+    return []
+
+
+def _in_bucket(hint: bytes, root: bytes) -> list[bytes]:
+    """A bucket's notifications give whole keys, and a listing of the prefix gives what follows it."""
+    try:
+        key = re.sub(r"^(\.?/)+|^\.$", "", hint.decode())
+    except UnicodeDecodeError:
+        return []
+    paths = {object_below(start, key) for start in (root, b"/".join(root.split(b"/")[:3]))}
+    return [
+        path
+        for path in paths
+        if as_prefix(path).startswith(as_prefix(root))
+        and len(key_of(path)) <= _LONGEST_KEY
+        and {b".", b".."}.isdisjoint(path.split(b"/"))
+    ]
 
 
 def _may_be_indexed(path: bytes, rules: Rules) -> bool:
     """As a file, or as a directory."""
-    prefix, name = split_path(path)
-    is_file = not rules.against_folder(prefix) and rules.indexes(prefix, name)
-    return is_file or not rules.against_entering(as_prefix(path))
+    return rules.indexes_path(path) or not rules.against_entering(as_prefix(path))
 
 
 def pass_for(
@@ -43,15 +56,13 @@ def pass_for(
     work, counts = Pass(descends=False, revalidates=True), Counter[str]()
     names: dict[int, set[bytes]] = defaultdict(set)
     for hint in hints:
-        if not (path := _located(hint, source)):
-            counts[OUTSIDE] += 1
-        elif path == source.root:
-            counts[TAKEN] += 1
-            work.directories = [ROOT]
-        elif not _may_be_indexed(path, rules):
-            counts[LEFT_OUT] += 1
-        else:
-            counts[TAKEN] += 1
+        paths = _in_bucket(hint, source.root) if is_object(source.root) else _in_directory(hint, source)
+        wanted = [path for path in paths if path == source.root or _may_be_indexed(path, rules)]
+        counts[TAKEN if wanted else LEFT_OUT if paths else OUTSIDE] += 1
+        for path in wanted:
+            if path == source.root:
+                work.directories = [ROOT]
+                continue
             # Where its folders are new too, the first new one is looked up, and then crawled.
             while not (known := directories.at([folder := os.path.dirname(path)])):
                 path = folder

@@ -1,6 +1,5 @@
 """Answer for a selection from the index of a wider one: for `--file-pattern x`, from that with no pattern."""
 
-import json
 import sqlite3
 from array import array
 from collections.abc import Iterator
@@ -39,16 +38,13 @@ def as_it_was_read(index: Index, index_id: str | None) -> Index | None:
     own, _, options = (index_id or "").partition(" ")
     if own != index.id or not options:
         return index if own == index.id else None
-    files, folders, globs, depth = json.loads(options)
-    return NarrowedIndex(
-        index.connection, Selection(index.meta.get("root"), files, folders, tuple(globs), depth)
-    )
+    return NarrowedIndex(index.connection, Selection.narrowed(index.meta.get("root"), options))
 
 
 class NarrowedIndex(Index):
     def __init__(self, connection: sqlite3.Connection, selection: Selection) -> None:
         super().__init__(connection)
-        self._options = json.dumps([getattr(selection, name) for name in NARROWING])
+        self._options = selection.narrowing()
         self._rules = rules = rules_for(selection, ())
         self._against_folder = lru_cache(maxsize=4096)(rules.against_folder)
 

@@ -14,7 +14,7 @@ from dirscand.dating.window import ANY_TIME, EVERYTHING, UNDATED, Window
 from dirscand.dating.zones import zone_named
 from dirscand.identity.names import bare_live_names
 from dirscand.index.blocks import ROTATION_ONLY
-from dirscand.storage.base import as_directory, as_prefix
+from dirscand.storage.base import as_directory, as_prefix, split_path
 from dirscand.storage.stamps import NANO, is_unknown, mtimes, split_stamps
 
 _TRANSIT_SUFFIXES = (b".part", b".partial", b".filepart", b".crdownload", b".tmp")
@@ -152,6 +152,10 @@ class Rules:
 
     def indexes(self, prefix: bytes, name: bytes) -> bool:
         return not self.against_file(prefix, name) or bool(self.selected_live_name(prefix, name))
+
+    def indexes_path(self, path: bytes) -> bool:
+        prefix, name = split_path(path)
+        return not self.against_folder(prefix) and self.indexes(prefix, name)
 
     @property
     def leaves_out_files(self) -> bool:

@@ -1,5 +1,6 @@
 """Scan a directory, or some names in it. This runs on workers, and never touches the index."""
 
+import errno
 import os
 import time
 from dataclasses import dataclass, field
@@ -181,7 +182,8 @@ class _Scanner:
         try:
             return directory.look_up(name)
         except OSError as error:
-            listing.failed[name] = reason(error)
+            if error.errno != errno.ENAMETOOLONG:  # no file has such a name
+                listing.failed[name] = reason(error)
             return None
 
     def _wanted(self, path: bytes, joined: bytes) -> list[bool] | None:

@@ -67,6 +67,19 @@ def follow_root(ledger: Ledger, source: Source, state: State) -> None:
     ledger.revise(restamped)
 
 
+def require_same_objects(ledger: Ledger, consumer: Consumer, server: str) -> None:
+    """Two servers may each have a bucket of this name. One server may also have two addresses."""
+    root = consumer.source.root
+    if any(True for _ in islice(proof.at_root(ledger.entries(), root, root), 1)) and not proof.hold_the_same(
+        proof.at_root(ledger.entries(), root, root), terms_for(consumer.source)
+    ):
+        raise DirscandError(
+            f"consumer {consumer.name} reads {os.fsdecode(root)} from {ledger.meta.server or 'Amazon'},"
+            f" and {server or 'Amazon'} has other objects there",
+            "set AWS_ENDPOINT_URL as before, or pass another --consumer; after a move, `marks reset` goes on",
+        )
+
+
 def with_same_files(consumer: Consumer, seen: "Inspection", state: State) -> "Iterator[tuple[Loader, bytes]]":
     """The destination's other consumers that have had this one's files, with their roots."""
     source, names = consumer.source, names_in(state)

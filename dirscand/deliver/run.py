@@ -26,10 +26,12 @@ from dirscand.ledger.health import HealthRecorder
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.lineage import Head
 from dirscand.ledger.model import UNFINISHED, Entry, EntryState
+from dirscand.ledger.options import note_options
 from dirscand.readers.choosing import handlers_of
 from dirscand.state.folder import State
 from dirscand.state.fresh import FreshIndex
 from dirscand.state.names import names_in
+from dirscand.storage.places import is_object, server_of
 from dirscand.text import byte_size, counted
 
 if TYPE_CHECKING:
@@ -142,7 +144,7 @@ class ConsumerRun:
         )
 
     def _introduce(self, moves_mark: bool) -> None:
-        consumer, meta = self.consumer, self.ledger.meta
+        consumer, meta, server = self.consumer, self.ledger.meta, server_of(self.consumer.source.root)
         kind = (
             "files" if consumer.hands_over_files else "records" if consumer.to.kind == "stdout" else "stored"
         )
@@ -156,7 +158,12 @@ class ConsumerRun:
                 from dirscand.deliver.moving import follow_root
 
                 follow_root(self.ledger, consumer.source, self.fresh.state)
+            elif meta.server not in (None, server) and not (meta.reset or meta.adopt):
+                from dirscand.deliver.moving import require_same_objects
+
+                require_same_objects(self.ledger, consumer, server)
             self.ledger.set_root(consumer.source.root)
+            meta.server = server if is_object(consumer.source.root) else None
             if meta.target != consumer.target and meta.batch and not meta.token and kind == "stored":
                 # Without tokens, the number of batches alone would make another destination look like ours.
                 self.ledger.lineage.move_to(Head(meta.batch, "moved"), shared_until=0)
@@ -242,6 +249,7 @@ class ConsumerRun:
 
         A follower passes the files that it has `kept` open.
         """
+        note_options(self.ledger, self.consumer)
         yield from self._requested_reload(target, stats, kept)
         yield from self._deliver(target, scope, stats, kept)
 
@@ -263,10 +271,12 @@ class ConsumerRun:
                 )
             stats.window = scope.window if self._is_new or not source.auto else backlog.shown_window()
             self._is_new = False
+            # A table takes a stream again at any time, and doubles no row.
+            may_double = scope.replay and not self.consumer.to.has_tables
+            owed_before = requests.owed_again(ledger) if may_double else ()
             if scope.replay:
-                requests.owe_window(
-                    ledger, scope.window, backlog.work, scope.reload.takes if scope.reload else lambda _: True
-                )
+                rules = rules_for(source.selection, ())
+                requests.owe_window(ledger, scope.window, backlog.work, rules, scope.reload)
                 if (scope.reload or self.consumer.on_rewrite == "replace") and target.can_withdraw:
                     corrects = self._corrections(scope.reload)
                     requests.withdraw_rewritten(ledger, backlog.work, target.loaded_entries(), corrects)
@@ -274,6 +284,8 @@ class ConsumerRun:
             if backlog.work:
                 yield from self._work_off(backlog, target, scope, stats, kept)
             yield from target.flush(stats)
+            if may_double:
+                requests.end_replay(ledger, owed_before)
             if ledger.meta.history_until is None:
                 ledger.meta.history_until = max(backlog.newest_ctime, self.fresh.index.newest_ctime())
             backlog.move_mark()

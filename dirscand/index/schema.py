@@ -10,6 +10,7 @@ from dirscand.config.source import Selection
 from dirscand.dating.zones import machine_zone_checksum
 from dirscand.naming import digest_of
 from dirscand.state.folder import State
+from dirscand.storage.places import server_of
 from dirscand.storage.stamps import NEVER_STATTED
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ def index_key(selection: Selection) -> str:
     zone = options.pop("timezone", None)
     if selection.reads_names:
         options["timezone"] = zone or machine_zone_checksum()
+    if server := server_of(selection.root):
+        options["server"] = server
     return digest_of(sorted(options.items()))[:20]
 
 

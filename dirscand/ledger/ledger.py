@@ -77,7 +77,8 @@ class Ledger:
 
     @classmethod
     def all(cls, state: State) -> Iterator["Ledger"]:
-        for name in sorted(os.listdir(state.path("ledger"))):
+        folder = state.path("ledger")
+        for name in sorted(os.listdir(folder)) if os.path.exists(folder) else ():
             if name.endswith(".db"):
                 ledger = cls(schema.connect(state.path("ledger", name)))
                 try:

@@ -31,6 +31,7 @@ class LedgerMeta:
     name = _Fact[str | None](None)  # set by the first run
     source = _Fact(b"")
     root = _Fact[bytes | None](None)
+    server = _Fact[str | None](None)  # that a bucket was read from; empty for Amazon's
     target = _Fact[str | None](None)
     kind = _Fact[str | None](None)  # "files", "records" or "stored"
     readers = _Fact[str | None](None)  # a digest of the handlers
@@ -39,6 +40,7 @@ class LedgerMeta:
     source_columns = _Fact(b"")  # the same before a transform
     transforms = _Fact(0)  # the destination holds what a Python function has made of the records
     handlers = _Fact(b"")  # as JSON, without filters and plug-ins' options, which may hold secrets
+    options = _Fact("")  # the packed LastOptions
     key = _Fact("")  # its fields, joined by NUL
 
     index = _Fact[str | None](None)  # the id of the index that `mark` counts in

@@ -5,11 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from contextlib import closing
+from functools import lru_cache
 from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
 
+from dirscand.config.source import Selection
+from dirscand.crawl.rules import Rules
 from dirscand.dating.window import Window
 from dirscand.ledger import schema
 from dirscand.ledger.ledger import Ledger
@@ -26,9 +29,17 @@ class Reload(msgspec.Struct, frozen=True):
     start: int
     end: int
     paths: tuple[bytes, ...] = ()  # of files or folders; all, if there are none
+    narrowed: tuple[bytes, str] | None = None  # the root, and what flags such as --file-pattern leave of it
 
     def takes(self, path: bytes) -> bool:
+        if self.narrowed and not _rules_of(*self.narrowed).indexes_path(path):
+            return False
         return not self.paths or any(path == own or path.startswith(own + b"/") for own in self.paths)
+
+
+@lru_cache(maxsize=1)
+def _rules_of(root: bytes, narrowing: str) -> Rules:
+    return Rules(Selection.narrowed(root, narrowing), ())
 
 
 def is_correction(old: Entry, *, by_stat: bool, named: Container[bytes] | None = ()) -> bool:
@@ -112,19 +123,29 @@ def owe_again(ledger: Ledger, after_batch: int) -> None:
 
 
 def owe_window(
-    ledger: Ledger, window: Window, paths: Container[bytes], takes: Callable[[bytes], bool]
+    ledger: Ledger, window: Window, paths: Container[bytes], rules: Rules, reload: Reload | None
 ) -> None:
     """For a replay of `paths`, and of the window's files that no index holds."""
 
     def revised(entry: Entry) -> Entry:
         unindexed = not entry.indexed or entry.state is EntryState.DEPARTED
-        if entry.path in paths or (
-            unindexed and window.start <= entry.time <= window.end and takes(entry.path)
-        ):
-            return _owed_whole(entry)
-        return entry
+        is_wanted = entry.path in paths or (unindexed and window.start <= entry.time <= window.end)
+        # To a run with --file-pattern, the other files look as if they had vanished.
+        is_selected = is_wanted and (not entry.indexed or rules.indexes_path(entry.path))
+        return _owed_whole(entry) if is_selected and (not reload or reload.takes(entry.path)) else entry
 
     ledger.revise(revised)
+
+
+def owed_again(ledger: Ledger) -> set[int]:
+    """The streams of which something that was delivered is owed once more."""
+    return {entry.stream for entry in ledger.entries() if entry.redo_from is not None}
+
+
+def end_replay(ledger: Ledger, still_owed: Container[int]) -> None:
+    """A file that the replay did not find, and that comes back later, is not replayed then."""
+    missed = (e for e in ledger.entries_in(EntryState.DEPARTED) if e.redo_from is not None)
+    ledger.store([replace(e, redo_from=None) for e in missed if e.stream not in still_owed])
 
 
 def withdraw_rewritten(

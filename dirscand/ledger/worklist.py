@@ -13,6 +13,7 @@ from dirscand.identity.names import shapes_of
 from dirscand.storage.stamps import inode_of, inodes, split_stamps
 
 _MAX_SHAPES = 20_000
+Flag = bool | int  # SQLite gives one back as a number
 
 
 class Claim(IntEnum):
@@ -30,12 +31,11 @@ class Owed(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     path: bytes
     stamp: bytes
     claim: int = Claim.SELECTED
-    # The rest are flags, which SQLite gives back as numbers.
-    known: int = False  # the ledger has an entry at this path
-    in_index: int = True
-    recheck: int = False  # delivered as far as we know, but worth another look
-    suspect: int = False  # an earlier look found something else here than the ledger says
-    judged: int = False  # it was found to be no copy, which holds only while it has this very stamp
+    known: Flag = False  # the ledger has an entry at this path
+    in_index: Flag = True
+    recheck: Flag = False  # delivered as far as we know, but worth another look
+    suspect: Flag = False  # an earlier look found something else here than the ledger says
+    judged: Flag = False  # it was found to be no copy, which holds only while it has this very stamp
 
 
 _COLUMNS = ", ".join(Owed.__struct_fields__)

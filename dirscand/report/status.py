@@ -12,7 +12,7 @@ from dirscand.config import checks
 from dirscand.config.checks import Checker
 from dirscand.config.configuration import Configuration
 from dirscand.config.source import Source
-from dirscand.crawl.narrowing import as_it_was_read
+from dirscand.crawl.narrowing import NarrowedIndex, as_it_was_read
 from dirscand.dating.window import timestamp_text
 from dirscand.errors import DirscandError, reason
 from dirscand.index import schema
@@ -24,6 +24,7 @@ from dirscand.report import consumers
 from dirscand.report.groups import NO_GROUP, group_activity
 from dirscand.report.health import problems_of
 from dirscand.state.folder import State
+from dirscand.state.wider import source_to_ask
 from dirscand.watch import control
 
 Report = dict[str, Any]
@@ -48,7 +49,9 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
     daemon, problems = _ask_daemon(state)
     services: dict[str, Report] = daemon.pop("sources", {})
     running: dict[str, Report] = daemon.pop("consumers", {})
-    wanted: list[tuple[str, Source | None]] = [(schema.index_key(s.selection), s) for s in sources]
+    wanted: list[tuple[str, Source | None]] = [
+        (schema.index_key(source_to_ask(state, s).selection), s) for s in sources
+    ]
     if everything:
         stored = [name[:-3] for name in sorted(os.listdir(state.path("index"))) if name.endswith(".db")]
         known = {key for key, _ in wanted}
@@ -62,7 +65,9 @@ def gather(configuration: Configuration, sources: Sequence[Source], *, everythin
             try:
                 if os.path.exists(path := state.path("index", f"{key}.db")):
                     index = Index(stack.enter_context(closing(schema.connect(path))))
-                    _fill_source(entry, index, source)
+                    is_wider = source and key != schema.index_key(source.selection)
+                    view = NarrowedIndex(index.connection, source.selection) if source and is_wider else index
+                    _fill_source(entry, view, source)
                     indexes[index] = entry
                 else:
                     entry["problems"].append("not indexed yet")
@@ -151,8 +156,9 @@ def _consumers(
         entry["idle"], unseen, now = bool(supervised.get("idle")), 0.0, time.time()
         if entry["idle"] and entry["backlog_files"] == 0 and not health.is_failing:  # the daemon looks for it
             entry["last_success"] = timestamp_text(now)
-        if (index := index_of.get(name)) and indexes[index]["mode"] == _NOT_WATCHED:
-            unseen = now - (max(health.last_success or 0, index.meta.get("as_of") or 0) or now)
+        index = index_of.get(name)  # none, once nothing has used it for `retention`
+        if not (index and indexes[index]["mode"] != _NOT_WATCHED):
+            unseen = now - (max(health.last_success or 0, (index and index.meta.get("as_of")) or 0) or now)
         max_lag = _max_lag(configuration, name, health)
         entry["problems"] = list(problems_of(entry, health, process, max_lag, unseen, now))
         if supervised.get("error") and not (health.is_failing or process):

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 from weakref import WeakSet
 
-from dirscand.config.source import NARROWING, Selection, Source
+from dirscand.config.source import Source
 from dirscand.database import is_damage, transaction
 from dirscand.dating.window import ANY_TIME, EVERYTHING, Window
 from dirscand.errors import DirscandError
@@ -22,6 +22,7 @@ from dirscand.progress import Progress
 from dirscand.state.folder import State
 from dirscand.state.freshness import Freshness
 from dirscand.state.locks import Lock
+from dirscand.state.wider import is_served, source_to_ask
 from dirscand.waits import waiting_for
 from dirscand.watch import control
 from dirscand.watch.control import SERVICE, lock_path, socket_path
@@ -57,7 +58,9 @@ class FreshIndex:
         self._hinted = Counter[str]()
         self._readers: WeakSet[Generator[Any, None, None]] = WeakSet()
         state.prepare()
-        self._indexed = self._source_to_ask()  # `source`, or the wider one whose index answers for it
+        self._indexed = source_to_ask(
+            self.state, self.source
+        )  # `source`, or the wider one whose index answers for it
 
     @property
     def storage(self) -> "Storage":
@@ -76,25 +79,8 @@ class FreshIndex:
         self._index = self._index or Index(schema.connect(self._path))
         return self._index
 
-    def _is_served(self, source: Source) -> bool:
-        return control.is_listening(socket_path(self.state, source))
-
     def has_service(self) -> bool:
-        return self._is_served(self._source_to_ask())
-
-    def _source_to_ask(self) -> Source:
-        """An index that a daemon keeps comes first. Flags that only narrow a source make no new one."""
-        own = self.source
-        if own.selection.given().keys().isdisjoint(NARROWING) or self._is_served(own):
-            return own
-        from dirscand.crawl.narrowing import wider_than
-
-        def exists(selection: Selection) -> bool:
-            return os.path.exists(schema.index_path(self.state, selection))
-
-        wider = [replace(own, selection=other) for other in wider_than(own.selection) if exists(other)]
-        unserved = wider[0] if wider and own.is_narrowed and not exists(own.selection) else own
-        return next(filter(self._is_served, wider), unserved)
+        return is_served(self.state, source_to_ask(self.state, self.source))
 
     def hint(self, paths: list[bytes]) -> Counter[str]:
         """Have these looked at. Returns how many were, and how many were not, and why."""
@@ -149,7 +135,7 @@ class FreshIndex:
     def _update(self, damaged: bool) -> None:
         window, effort, _ = self._asked
         self.close()
-        self._indexed = self._source_to_ask()
+        self._indexed = source_to_ask(self.state, self.source)
         note_use(self.state, schema.index_key(self._indexed.selection), self._indexed)
         if effort == "cached" and not damaged and self._covers(window):
             as_of, full_as_of = self.index.meta.get("as_of"), self.index.meta.get("full_as_of")

@@ -1,6 +1,7 @@
 """Storage in a bucket. Prefixes are directories, and an ETag is a version."""
 
 import errno
+import logging
 import os
 from collections.abc import Iterable
 from itertools import compress
@@ -19,6 +20,8 @@ from dirscand.storage.places import key_of, name_for
 from dirscand.storage.s3 import Bucket, Listed, Replaced, bucket_named
 from dirscand.storage.stamps import NO_DIRECTORY_STAMP, pack_version
 
+log = logging.getLogger(__name__)
+_found_empty: set[bytes] = set()
 _FIRST_READ, _LONGEST_READ = 2**20, 8 * 2**20
 _HADOOP_MARKER = b"_$folder$"
 
@@ -49,7 +52,20 @@ class Objects(Storage):
         return NO_DIRECTORY_STAMP
 
     def check_root(self) -> None:
-        next(self._bucket().pages(key_of(self.root + b"/"), 1))
+        """A prefix cannot be missing: before its first upload, it is empty."""
+        bucket, key = self._bucket(), key_of(self.root)
+        if key and not any(next(bucket.pages(key_of(self.root + b"/"), 1))):
+            if any(own.key == key and own.size for own in next(bucket.pages(key, 1)).objects):
+                raise NotADirectoryError(
+                    errno.ENOTDIR, "it is an object; give its prefix, and a file_pattern"
+                )
+            if b"*" in key:
+                raise OSError(errno.ENOENT, "a path takes no wildcards; give a prefix, and a file_pattern")
+            if self.root not in _found_empty:
+                _found_empty.add(self.root)
+                log.warning("there is no object under %s/", os.fsdecode(self.root))
+        elif not key:
+            next(bucket.pages(b"", 1))
 
     def stat(self, path: bytes) -> FileStat:
         return _stat(self._bucket().head(key_of(path)))

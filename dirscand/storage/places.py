@@ -4,6 +4,8 @@ import os
 import re
 from typing import TYPE_CHECKING
 
+from dirscand.errors import ConfigError
+
 if TYPE_CHECKING:
     from dirscand.storage.base import Storage
 
@@ -11,6 +13,7 @@ S3 = b"s3://"
 # A key may have nothing between two slashes, and a folder needs a name. Real ones of this name get longer.
 _NOTHING = "\N{EMPTY SET}".encode()
 _NUL = b"\xc0\x80"  # which is no UTF-8, and so in no key
+_ADDRESS = r"(?a)https?://((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|\[[0-9a-f:.]+\])(?::(\d{1,5}))?(?:/[\w./~-]*)?"
 _has_scheme = re.compile(r"[A-Za-z][A-Za-z0-9+]*://").match
 
 
@@ -53,6 +56,19 @@ def object_below(root: bytes, given: str) -> bytes:
         return os.fsencode(object_path(given if is_url(given) else f"{os.fsdecode(root)}/{given}"))
     except ValueError:
         return os.fsencode(given)
+
+
+def server_of(root: bytes) -> str:
+    """The address of a bucket's server. Empty for Amazon's, and for a directory."""
+    names = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT") if root.startswith(S3) else ()
+    for name in filter(os.environ.get, names):
+        if (
+            not (found := re.fullmatch(_ADDRESS, os.environ[name].strip(), re.I))
+            or int(found[2] or 0) > 65535
+        ):
+            raise ConfigError(f"{name}: expected http://HOST:PORT or https://HOST, with no user")
+        return found[0].rstrip("/")
+    return ""
 
 
 def storage_at(root: bytes, outputs: tuple[bytes, ...] = ()) -> "Storage":

@@ -7,6 +7,7 @@ refuses a whole listing for one key with two slashes in a row.
 import errno
 import os
 import random
+import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -18,12 +19,14 @@ from xml.etree import ElementTree
 from dirscand.errors import ConfigError
 from dirscand.imports import import_extra
 from dirscand.storage.base import Truncated
+from dirscand.storage.places import S3, server_of
 
 _ATTEMPTS, _ATTEMPTS_TO_CONNECT = 9, 3
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _TIMEOUTS = (5, 30)  # to connect, and for each read
 _MAY_PASS = (408, 429, 500, 502, 503, 504)
 _CONNECTIONS = 128
+_is_region = re.compile(r"[A-Za-z0-9_-]{1,60}").fullmatch
 
 
 class Replaced(Truncated, OSError):
@@ -79,13 +82,10 @@ class Bucket:
         self._errors = import_extra("botocore.exceptions", "s3")
         variables = os.environ
         self._name = name
-        self._endpoint = (
-            variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL") or ""
-        ).rstrip("/")
-        self._endpoint = self._endpoint or variables.get("AWS_ENDPOINT", "").rstrip("/")
+        self._endpoint = server_of(S3)
         self._region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION") or "us-east-1"
-        if not self._url().startswith(("http://", "https://")) or "@" in self._url():
-            raise ConfigError("AWS_ENDPOINT_URL: expected http://HOST:PORT or https://HOST, with no user")
+        if not _is_region(self._region):
+            raise ConfigError("AWS_REGION: expected a name such as eu-west-1")
         from botocore.httpsession import URLLib3Session
         from botocore.utils import get_environ_proxies
 
@@ -134,7 +134,7 @@ class Bucket:
                 if status < 300 or status == 416:
                     return response
                 failure = self._failure(status, _parsed(response.content).findtext("Code", "")[:60])
-                if region not in ("", self._region) and region.replace("-", "").isalnum():
+                if region not in ("", self._region) and _is_region(region):
                     self._region = region
                     continue
                 if status not in _MAY_PASS:

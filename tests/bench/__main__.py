@@ -21,6 +21,9 @@ PARTS = (
     "wide",
     "large",
     "cluster",
+    "objects",
+    "hundred",
+    "growth",
     "tenfold",
 )
 

@@ -64,6 +64,15 @@ def measure(bench):
         command["dirscand"] - command["empty typer"] <= 0.04,
     )
 
+    queries = {"the plain one": [], "dirscand": ["--file-pattern", r"\.json$"]}
+    times = bench.race(
+        {name: ours("query", tree, *WINDOW, *own) for name, own in queries.items()},
+        answer=bench.printed,
+        repeats=21,
+    )
+    is_met = times["dirscand"] <= 1.1 * times["the plain one"]
+    race_row("A: the same with `--file-pattern`", times, "within 10% of the plain one", is_met)
+
     first = bench.race({"dirscand": ours("ingest", tree, "--to", "out.db")}, repeats=1)
     race_row("A: first ingest of its million empty files", first)
     times = bench.race(

@@ -12,6 +12,7 @@ import duckdb
 import pytest
 
 from dirscand.readers import jsondocument
+from dirscand.records import decisions
 from tests.support import eventually, ids, lines, slow_mount
 
 
@@ -120,6 +121,16 @@ def test_ever_new_field_names_into_parquet(site):
     assert [
         part.project('max("field 7777")').fetchall()[0] for part in parts if "field 7777" in part.columns
     ] == [(7777,)]
+
+
+def test_fields_past_the_limit_of_a_parquet_folder_are_rescued(site, monkeypatch):
+    monkeypatch.setattr(decisions, "MAX_FIELDS", 3)
+    site.write("a.json", "".join(json.dumps({"id": n, f"f{n}": n}) + "\n" for n in range(4)))
+    assert site.load(f"parquet:{site.folder}/out").rescued.total() == 2
+    assert duckdb.sql(f"select id, f1, _rescued from '{site.folder}/out/*.parquet'").fetchall() == [
+        *[(0, None, None), (1, 1, None)],
+        *[(2, None, '{"f2":2}'), (3, None, '{"f3":3}')],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ def check_rescued(site, to, query):
     for n, value in enumerate(VALUES):
         site.write(f"{n}.json", json.dumps({"id": n, "v": value}) + "\n", mtime=n)
         stats = site.load(to) if n in (0, 2, 6) else None
-    assert "3 values rescued, as they did not fit the type of v" in stats.summary()
+    assert "3 values rescued, as they did not fit a column for v" in stats.summary()
     rows = [(v, json.loads(own) if isinstance(own, str) else own) for v, own in query()]
     assert rows == [(v, None) if v is None or n in (0, 2) else (None, {"v": v}) for n, v in enumerate(VALUES)]
 

@@ -57,7 +57,7 @@ class ReadOptions(NamedTuple):
 
 def shape_for(source: Source, packing: Packing) -> Shape:
     own = packing.as_columns, packing.keeps_types, source.path_fields, packing.file_columns
-    return Shape(*own, source.selection.timezone)
+    return Shape(*own, source.selection.timezone, packing.caps_fields)
 
 
 class ReadJob(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

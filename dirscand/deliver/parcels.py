@@ -16,6 +16,7 @@ from dirscand.records.kinds import ABSENT
 
 BATCH_BYTES = 2**20  # of input; parsed, it takes several times that
 _PARCEL_FILES = 12_000
+_PARCEL_CELLS = 16_000_000  # records that each have a few of many fields take far more room as columns
 
 
 def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iterator[Parcel]:
@@ -24,10 +25,13 @@ def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iter
     chunks: dict[int, Chunk] = {}  # by the place of their updates
     encoded: list[Any] = []
 
+    cells: list[int] = []  # of each of those
+
     def encode() -> None:
         shaper = Shaper(options.shape, decisions, options.terms.clock.now())
         for batch in shaper.batches(_pieces(chunks, parcel)):
             encoded.append(packing.encode(batch))
+            cells.append(batch.rows * len(batch.columns))
             note_rescued(batch, parcel)
         note_refused(shaper.refused, parcel)
         chunks.clear()
@@ -36,6 +40,7 @@ def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iter
         encode()
         parcel.payload, parcel.reliance = packing.pack(encoded[:], decisions), decisions.take_reliance()
         encoded.clear()
+        cells.clear()
         return parcel
 
     for step in steps:
@@ -47,12 +52,13 @@ def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iter
             chunks[len(parcel.updates)] = chunk
         parcel.updates.append(update)
         parcel.size += update.size
-        if parcel.size >= packing.parcel_bytes or len(parcel.updates) >= _PARCEL_FILES:
+        is_full = parcel.size >= packing.parcel_bytes or len(parcel.updates) >= _PARCEL_FILES
+        if not is_full and parcel.size - size >= BATCH_BYTES * 0.9:
+            encode()
+            size, is_full = parcel.size, sum(cells) >= _PARCEL_CELLS
+        if is_full:
             yield finished()
             parcel, size = Parcel(None, [], []), 0
-        elif parcel.size - size >= BATCH_BYTES * 0.9:
-            encode()
-            size = parcel.size
     if parcel.updates or parcel.second_looks:
         yield finished()
 

@@ -126,7 +126,7 @@ class RunStats:
         extras = {
             "rejected": self.rejects and counted(self.rejects, "record"),
             "set aside": self.set_aside and counted(self.set_aside, "row"),
-            f"rescued, as they did not fit the type of {fields} (see _rescued)": self.rescued
+            f"rescued, as they did not fit a column for {fields} (see _rescued)": self.rescued
             and counted(self.rescued.total(), "value"),
             "failed": self.failed and counted(self.failed, "file"),
             "changed, and not handed over again": self.passed_over and counted(self.passed_over, "file"),

@@ -29,6 +29,7 @@ class Shape(NamedTuple):
     path_fields: str | None = None
     file_columns: tuple[str, ...] = ()
     timezone: str | None = None
+    caps_fields: bool = False  # those past MAX_FIELDS go into `_rescued`
     native: bool = False  # the job is worth loading pyarrow for
 
     @property
@@ -185,6 +186,10 @@ class Shaper:
             for column in batch.columns:
                 is_checked = reader.schema and reader.schema.types(column.field)
                 wanted = types.get(column.field) or (None if is_checked else types.get(None))
+                is_surplus = shape.caps_fields and not self._decisions.has_room_for(("kind", column.field))
+                if is_surplus and column.field not in types:
+                    fitting.rescue(column)
+                    continue
                 if wanted == "auto":
                     is_text = self._decisions.get(("kind", column.field)) in ("string", "text")
                     column = fitting.fitted(column if is_text else self._natively(column), is_auto=True)

@@ -3,6 +3,8 @@
 from array import array
 from collections.abc import Iterable, Sequence
 from functools import cache
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import pyarrow as pa
@@ -150,8 +152,9 @@ def unified(schemas: Iterable[Any], tables: Sequence[Any] = ()) -> Any:
 def joined(tables: Iterable[Any], schema: Any) -> Any:
     """One table with this schema, which must be at least as wide as each of theirs."""
     fitted, names, types = [], schema.names, schema.types
-    for table in tables:
-        if table.schema != schema:
+    # Neighbours that are alike get their nulls together, as each array of them takes a kilobyte.
+    for _, alike in groupby(tables, attrgetter("schema")):
+        if (table := pa.concat_tables(alike)).schema != schema:
             own = dict(zip(table.column_names, table.columns))
             nulls = {kind: pa.nulls(len(table), kind) for kind in set(types)}
             columns = [own[name] if name in own else nulls[kind] for name, kind in zip(names, types)]

@@ -18,6 +18,7 @@ import msgspec
 from dirscand.records.kinds import ABSENT, BY_TYPE, TIMES, decimal_size, integer_kind, kind_of, wider
 
 MAX_COLUMNS = 1000
+_MOST_CELLS = 4_000_000  # of one batch, the empty ones included
 JSON = msgspec.json.Encoder(decimal_format="number", enc_hook=float)
 
 
@@ -127,11 +128,13 @@ def tabulate(records: list[dict[str, Any]]) -> Iterator[tuple[int, list[Column]]
     fields, half = list(dict.fromkeys(chain.from_iterable(records))), len(records) // 2
     is_sparse = len(fields) > max(64, 16 * max(map(len, records)))
     # Where all records draw on the same fields, each half would have as many columns as the whole.
+    halves = records[:half], records[half:]
     if half and (
-        len(fields) > MAX_COLUMNS or (is_sparse and _count_fields(records[:half]) < 0.7 * len(fields))
+        len(fields) > MAX_COLUMNS
+        or len(fields) * len(records) > _MOST_CELLS
+        or (is_sparse and min(map(_count_fields, halves)) < 0.7 * len(fields))
     ):
-        yield from tabulate(records[:half])
-        yield from tabulate(records[half:])
+        yield from chain.from_iterable(map(tabulate, halves))
     elif 4 * sum(map(len, records)) < len(fields) * len(records):
         yield len(records), _scattered(records, fields)
     else:

@@ -4,6 +4,7 @@ Workers read ahead, each with the decisions as they stood when it began. The wri
 order, and has a task run again if it relied on something that an earlier task has since decided otherwise.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,7 @@ import msgspec
 
 # A field's kind; its decimal mark; or, for a header's cell in lower case and without spaces, its field.
 Key = tuple[Literal["kind", "mark", "name"], str]
-_MOST = 10_000  # where ids serve as field names, there is no end to them
+MAX_FIELDS = 20_000  # where ids serve as field names, there is no end to them
 
 
 class Reliance(NamedTuple):
@@ -27,6 +28,7 @@ NO_RELIANCE = Reliance({}, {})
 class Decisions:
     def __init__(self, made: Mapping[Key, str] = {}) -> None:
         self._made = dict(made)
+        self._counts = Counter(what for what, _ in made)
         self._since = Reliance({}, {})
 
     def copy(self) -> "Decisions":
@@ -42,12 +44,17 @@ class Decisions:
         """Say what a batch has made of `get(key)`. None: it needed a decision, and there was none."""
         before = self._made.get(key)
         self._since.accepts.setdefault(key, (before, value))
-        if value and value != before and (before or len(self._made) < _MOST):
+        if value and value != before and self.has_room_for(key):
+            self._counts[key[0]] += not before
             self._made[key] = self._since.made[key] = value
+
+    def has_room_for(self, key: Key) -> bool:
+        return self._counts[key[0]] < MAX_FIELDS or key in self._made
 
     def note_field(self, field: str) -> None:
         """For a column that has held nothing yet, which fits whatever kind it is given."""
-        if ("kind", field) not in self._made and len(self._made) < _MOST:
+        if ("kind", field) not in self._made and self.has_room_for(("kind", field)):
+            self._counts["kind"] += 1
             self._made["kind", field] = self._since.made["kind", field] = "null"
 
     def kinds(self) -> dict[str, str]:
@@ -67,6 +74,7 @@ class Decisions:
     def adopt(self, reliance: Reliance) -> None:
         for key, value in reliance.made.items():
             if value != "null" or key not in self._made:
+                self._counts[key[0]] += key not in self._made
                 self._made[key] = value
 
     def reset(self, kinds: Mapping[str, str], *, only_kinds: bool) -> None:
@@ -74,6 +82,7 @@ class Decisions:
         kept = {key: value for key, value in self._made.items() if only_kinds and key[0] != "kind"}
         names: dict[Key, str] = {("name", folded(field)): field for field in reversed(list(kinds))}
         self._made = {("kind", field): kind for field, kind in kinds.items()} | names | kept
+        self._counts = Counter(what for what, _ in self._made)
 
     def packed(self) -> bytes:
         return msgspec.msgpack.encode(list(self._made.items())) if self._made else b""

@@ -94,6 +94,12 @@ class Fitting:
         self.refused |= ambiguous
         return spelled.column, list(spelled.odd)
 
+    def rescue(self, column: Column) -> None:
+        """All of a field that gets no column."""
+        for row, value in enumerate(column.listed()):
+            if value is not None and value is not ABSENT:
+                self._rescued[row][column.field] = value
+
     def rescued(self) -> Column | None:
         if not self._rescued:
             return None

@@ -35,6 +35,7 @@ class Packing(NamedTuple):
     file_columns: tuple[str, ...] = ()
     needs_arrow: bool = False
     takes_arrow: bool = False  # without making Python objects of it
+    caps_fields: bool = False  # it would else get a column for each, at 12 kB of memory a column
     exact: bool = False  # it has decimal columns, so JSON's numbers must keep all their digits
     parcel_bytes: int = 2**20  # of input
 

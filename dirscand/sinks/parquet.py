@@ -46,6 +46,7 @@ class ParquetSink(FolderSink):
             keeps_types=True,
             file_columns=self._ours,
             needs_arrow=True,
+            caps_fields=True,
         )
 
     def work_folder(self) -> str:

@@ -76,11 +76,10 @@ def pack_tables(
             tables, runs = zip(*islice(rest, len(schemas)))
             schema = in_order([pa.schema(known), *schemas], ours)
             table = arrow.joined(tables, schema)
-            is_large = len(table) >= _OWN_PART_ROWS or table.nbytes >= _OWN_PART_BYTES
-            part = (
-                is_large
-                and len(schema) < 200
-                and workshop.write(partition, partial(write_part, schema, [table]), digest(schema))
+            # In a stream, each null takes room. In memory and in Parquet, it takes next to none.
+            is_large = len(table) >= _OWN_PART_ROWS or (len(schema) < 200 and table.nbytes >= _OWN_PART_BYTES)
+            part = is_large and workshop.write(
+                partition, partial(write_part, schema, [table]), digest(schema)
             )
             pieces.append(replace(part or _as_stream(partition, table), runs=b"".join(runs)))
     return pieces
@@ -122,7 +121,7 @@ def _row_groups(tables: Iterable[Any], schema: Any) -> Iterator[Any]:
     group, size, rows = [], 0, 0
     for table in tables:
         group.append(table)
-        size, rows = size + table.nbytes, rows + len(table)
+        size, rows = size + table.get_total_buffer_size(), rows + len(table)
         if size >= _ROW_GROUP_BYTES or rows * len(schema) >= _ROW_GROUP_CELLS:
             yield arrow.joined(group, schema)
             group, size, rows = [], 0, 0

@@ -13,8 +13,8 @@ from tests.support import eventually, lines
 WEB = '10.0.0.1 - {} [01/Jul/2021:03:17:06 +0000] "GET / HTTP/1.1" OK 1 "-" "curl/8.0"\n'
 
 
-def new_fields(count):
-    return {"a.json": "".join(json.dumps({"id": n, f"field {n}": n}) + "\n" for n in range(count))}
+def new_fields(count, names=10**9):
+    return {"a.json": "".join(json.dumps({"id": n, f"field {n % names}": n}) + "\n" for n in range(count))}
 
 
 def rotations(count):
@@ -29,6 +29,11 @@ def array(count, more=""):
 # The smaller size, the files for a size, and more flags.
 CASES = {
     "ever-new field names, into Parquet": (12_000, new_fields, ["--to", "parquet:out"]),
+    "records that each have one of 900 fields, into Parquet": (
+        100_000,
+        lambda count: new_fields(count, 900),
+        ["--to", "parquet:out"],
+    ),
     "brackets in a web log's line": (
         3000,
         lambda n: {"a.log": WEB.format(" [" * n)},

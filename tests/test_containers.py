@@ -205,3 +205,19 @@ def test_parquet_with_nested_nanoseconds_and_impossible_dates(site):
     write_table(pa.table({"c": nested}), site.root / "a.parquet")
     write_table(pa.table({"c": pa.array([2**31 - 1], pa.date32())}), site.root / "b.parquet")
     assert site.records("read", site.root, status=3) == [{"c": ["2023-11-14T22:13:20"]}]
+
+
+def test_the_first_and_last_day_as_spark_writes_them(site):
+    days = [datetime(1, 1, 1), datetime(9999, 12, 31)]
+    parquet.write_table(pa.table({"at": days}), site.root / "a.parquet", flavor="spark", store_schema=False)
+    assert site.records("read", site.root) == [{"at": day.isoformat()} for day in days]
+
+
+def test_nested_parquet_values_are_spelled_as_plain_ones(read):
+    kinds = {"at": pa.timestamp("ns"), "x": pa.list_(pa.float32()), "cost": pa.decimal128(20, 10)}
+    kinds["took"] = pa.map_(pa.string(), pa.duration("ns"))
+    value = {"at": 1_700_000_000_123_456_789, "x": [0.1], "cost": Decimal(0), "took": [("a", 1500)]}
+    found = {"at": "2023-11-14T22:13:20.123456", "x": [0.1], "cost": "0.0000000000"}
+    found["took"] = {"a": "0:00:00.000001"}
+    table = {"c": pa.array([value, None], pa.struct(kinds))}
+    assert read("a.parquet", as_parquet(table)) == ([{"c": found}, {"c": None}], "")

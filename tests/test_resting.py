@@ -1,11 +1,14 @@
 """A consumer of the daemon holds no process while it is idle, and misses nothing for that."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 
 from tests.support import eventually, lines
+
+CHANGES = {3: 'max_lag = "1h"', 5: 'on_rewrite = "append"'}
 
 
 @pytest.fixture
@@ -50,6 +53,21 @@ def test_its_logs_stay_open_wherever_they_go(site, resting):
     eventually(lambda: site.loaded() == [1, 2, 3, 4])
 
 
+def test_they_stay_open_when_it_gets_a_new_configuration(site, resting):
+    daemon = resting()
+    with open(site.root / "a.json", "a", buffering=1) as log:
+        os.rename(log.name, site.folder / "far away")
+        for n, is_idle in ((3, False), (5, True)):
+            log.write(lines(n))
+            eventually(lambda: n in site.loaded() and site.status()["consumers"][0]["idle"] >= is_idle)  # noqa: B023
+            site.config.write_text(site.config.read_text().replace('out.db"', f'out.db"\n{CHANGES[n]}'))
+            daemon.send_signal(signal.SIGHUP)
+            eventually(lambda: daemon.log.read_text().count("reloaded the") == 1 + is_idle)  # noqa: B023
+            log.write(lines(n + 1))
+        eventually(lambda: site.loaded() == [1, 2, 3, 4, 5, 6])
+    site.run("status", "--check")
+
+
 def test_it_notices_an_emptied_table(site, resting):
     resting()
     site.sql("delete from logs")
@@ -58,8 +76,11 @@ def test_it_notices_an_emptied_table(site, resting):
 
 def test_it_fills_a_deleted_database_again(site, resting):
     resting()
-    (site.folder / "out.db").unlink()
-    eventually(lambda: site.loaded() == [1, 2])
+    for _ in range(2):
+        (site.folder / "out.db").unlink()
+        eventually(lambda: (site.folder / "out.db").exists() and site.loaded() == [1, 2], 45)
+        eventually(lambda: site.status()["consumers"][0]["idle"])
+    site.run("status", "--check")
 
 
 def test_it_sees_a_write_behind_a_symlink(site, resting):

@@ -33,6 +33,10 @@ def signs_of(path: str | None) -> Signs:
     return (_sign(path), _sign(f"{path}-wal")) if path else ()
 
 
+def _inode(signs: Signs) -> int | None:
+    return signs[0][0] if signs and signs[0] else None
+
+
 class Lookout:
     def __init__(self, consumers: "Callable[[], Iterable[Supervised]]") -> None:
         self._consumers = consumers
@@ -63,6 +67,7 @@ class Lookout:
             if all(own.destination != signs for own in resting):
                 for own in resting:
                     own.has_doubts = True
+                    own.is_called |= _inode(own.destination) != _inode(signs)
 
     def _has_request(self, own: "Supervised") -> bool:
         from dirscand.ledger.ledger import Ledger

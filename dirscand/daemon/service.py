@@ -113,7 +113,7 @@ class Service:
                 self._loop()
             finally:
                 self._notifier.send("STOPPING=1")
-                self._retire(list(self._index_services), list(self._consumers))
+                self._retire(list(self._index_services), list(self._consumers), {})
                 with suppress(FileNotFoundError):
                     os.unlink(address)
         log.info("stopped")
@@ -223,6 +223,11 @@ class Service:
             key = index_key(source.selection)
             sources[key] = _strictest(sources.get(key, source), source)
         consumers = {consumer.name: consumer for consumer in duties.consumers}
+        new = {
+            name: Supervised(consumer, self._state, self._nursery)
+            for name, consumer in consumers.items()
+            if name not in self._consumers or self._consumers[name].consumer != consumer
+        }
         self._retire(
             [
                 key
@@ -230,16 +235,14 @@ class Service:
                 if index_service.source != sources.get(key)
             ],
             [name for name, running in self._consumers.items() if running.consumer != consumers.get(name)],
+            new,
         )
         self._index_services = {
             key: self._index_services.get(key)
             or IndexService(sources[key], self._state, on_change=partial(self._on_change, key))
             for key in sources
         }
-        self._consumers = {
-            name: self._consumers.get(name) or Supervised(consumers[name], self._state, self._nursery)
-            for name in consumers
-        }
+        self._consumers = {name: self._consumers.get(name) or new[name] for name in consumers}
         self._key_of = {name: index_key(own.source.selection) for name, own in consumers.items()}
         self._expiries.interval = max(1.0, min([3600.0, *(own.retention / 2 for own in duties.sources)]))
         for index_service in self._index_services.values():
@@ -263,12 +266,12 @@ class Service:
                 lambda: gather(self._duties.configuration, self._duties.sources, everything=True),
             )
 
-    def _retire(self, keys: list[str], names: list[str]) -> None:
+    def _retire(self, keys: list[str], names: list[str], heirs: dict[str, Supervised]) -> None:
         deadline = time.monotonic() + _SHUTDOWN_SECONDS
         for name in names:
             self._consumers[name].stop()
         for name in names:
-            self._consumers[name].wait(max(0.0, deadline - time.monotonic()))
+            self._consumers[name].wait(max(0.0, deadline - time.monotonic()), heirs.get(name))
         for key in keys:
             self._index_services[key].stop()
         deadline = time.monotonic() + 1

@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dirscand.backoff import Backoff
@@ -171,8 +171,8 @@ class Supervised:
             with suppress(OSError):
                 self.channel.shutdown(socket.SHUT_WR)
 
-    def wait(self, seconds: float) -> None:
-        """After `stop`."""
+    def wait(self, seconds: float, heir: "Supervised | None") -> None:
+        """After `stop`. The `heir` has the same name and a new configuration, and gets the open logs."""
         self.tend(seconds)
         if self.channel and self._pid:
             with suppress(ProcessLookupError):
@@ -180,6 +180,9 @@ class Supervised:
             self.tend(0.1)
         if self.channel:
             self._ended(None)
+        if (resting := self.resting) and heir and heir.consumer.source.root == self.consumer.source.root:
+            rest = resting.rest._replace(was_empty=True)  # it may be another table
+            heir.resting, self.resting = replace(resting, rest=rest, is_called=True), None
         self._end_rest()
         self._lock.release()
 

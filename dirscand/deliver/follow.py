@@ -47,6 +47,7 @@ class Follower:
         self._revisited = self._revisited_all = self._verified = self._next_after = -float("inf")
         self.sequence = 0  # of the index, when the last round began
         self._after_backoff, self._after_fails = Backoff(_LONGEST_PAUSE), False
+        self._knows_live_logs = bool(parked or target.whole_files)
         if parked:
             self._kept.take_over(*parked)
         if not target.whole_files:
@@ -60,12 +61,14 @@ class Follower:
         owes_after = run.consumer.after and run.ledger.meta.owes_after
         return run.fresh.freshness.served and not (owes_after or self._target.has_unpublished())
 
-    def rest(self, before: Rest | None) -> tuple[Rest, list[int]]:
+    def rest(self, before: Rest | None, *, has_caught_up: bool = True) -> tuple[Rest, list[int]]:
         """Also gives the descriptors of the files that it had open."""
         run, stats = self._run, self.stats
         seconds = seconds_of_rest(run, self.sequence, before, self._kept.holds_deleted())
+        seconds *= has_caught_up
         parked, descriptors = self._kept.park()
-        run.health.succeeded(run.clock.now())
+        if has_caught_up:
+            run.health.succeeded(run.clock.now())
         return Rest(
             self.sequence, seconds, parked, self._target.is_empty(), stats.files, stats.records
         ), descriptors
@@ -77,6 +80,9 @@ class Follower:
         run, target, stats, now = self._run, self._target, self.stats, self._run.clock.monotonic()
         stats.start_over()
         self.sequence = run.fresh.get(lambda index: index.sequence)
+        if not self._knows_live_logs:
+            run.fresh.get(self._kept.keep_live_logs)
+            self._knows_live_logs = True
         started, before = run.clock.now(), (stats.files, stats.records)
         if now - self._verified >= _VERIFY_EVERY:  # each commit checks for itself too
             self._verified = now
@@ -91,6 +97,7 @@ class Follower:
             revisits=states, is_due=lambda entry: self._is_due(entry, everything), after=run.progress
         )
         yield from run.deliver(target, scope, stats, self._kept)
+        self._kept.note_strays()
         target.flush_if_due(final=False)
         if (
             before == (stats.files, stats.records)
@@ -138,13 +145,16 @@ def follow(run: ConsumerRun, stop: threading.Event, separator: bytes = b"\n") ->
 def follow_until_idle(
     run: ConsumerRun, stop: threading.Event, before: Rest | None, descriptors: list[int]
 ) -> tuple[Rest | None, list[int]]:
-    """For the daemon, which has kept `descriptors` open since the last rest. No Rest: it was stopped."""
+    """For the daemon, which has kept `descriptors` open since the last rest.
+
+    A stop ends in a Rest too, as the consumer may start again with a new configuration.
+    """
     stats, clock = RunStats(names_leftovers_at_once=True), run.clock
     stats.files, stats.records = (before.files, before.records) if before else (0, 0)
     parked = [(before.kept, descriptors)] if before else []
 
-    def keep_up(target: Target, watching: Watching) -> tuple[Rest, list[int]] | None:
-        if before and parked and not before.was_empty and target.is_empty():
+    def keep_up(target: Target, watching: Watching) -> tuple[Rest, list[int]]:
+        if before and parked and not before.was_empty and target.is_empty() and run.ledger.meta.batch:
             run.health.note_emptied(f"table {run.consumer.table}")
         sequence, busy_until = before and before.sequence, 0.0
         with closing(Follower(run, target, stop, stats, parked.pop() if parked else None)) as follower:
@@ -154,7 +164,7 @@ def follow_until_idle(
                 sequence = follower.sequence
                 if clock.monotonic() >= busy_until and not stop.is_set() and follower.may_rest():
                     return follower.rest(before)
-        return None
+            return follower.rest(before, has_caught_up=False)
 
     return _through_failures(run, stop, keep_up, Watching(run, own_service=False), b"\n") or (None, [])
 

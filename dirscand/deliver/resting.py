@@ -21,6 +21,7 @@ class Parked(NamedTuple):
     grown: bool
     read_up_to: bytes
     changed_at: float
+    stream_on: int | None
 
 
 class Rest(NamedTuple):

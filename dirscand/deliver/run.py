@@ -202,8 +202,11 @@ class ConsumerRun:
     def reload(self, request: requests.Reload) -> RunStats:
         stats = RunStats()
         with closing(open_target(self)) as target:
-            self.work(self._requested_reload(target, stats, None), stats)  # one that a stopped run has left
-            self.ledger.meta.reload = msgspec.msgpack.encode(request)
+            if self.ledger.meta.reload != (packed := msgspec.msgpack.encode(request)):
+                self.work(
+                    self._requested_reload(target, stats, None), stats
+                )  # one that a stopped run has left
+            self.ledger.meta.reload = packed
             self.work(self._requested_reload(target, stats, None), stats)
         self.run_after(stats)
         return stats
@@ -250,6 +253,8 @@ class ConsumerRun:
         A follower passes the files that it has `kept` open.
         """
         note_options(self.ledger, self.consumer)
+        for path in self.ledger.give_up_strays(kept or (), self.clock.now()):
+            stats.add_stray(path)
         yield from self._requested_reload(target, stats, kept)
         yield from self._deliver(target, scope, stats, kept)
 

@@ -96,6 +96,11 @@ class RunStats:
             advice = ": no handler takes this file; set handler, or exclude it"
             self._say("unhandled", entry.path, advice, problem=False)
 
+    def add_stray(self, path: bytes) -> None:
+        self.gaps += 1
+        why = "it was moved away or deleted while it had a writer, and then its follower stopped"
+        self._say("gap", path, f": possible gap: {why}; if logs go outside the root, set rotated_to")
+
     def add_vanished(self, path: bytes) -> None:
         self._say("vanished", path, ": it went away before it could be read", problem=False)
 

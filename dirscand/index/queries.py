@@ -2,13 +2,22 @@
 
 import sqlite3
 from collections.abc import Iterator
+from heapq import nlargest
 from typing import Any, NamedTuple
 
 from dirscand.database import Meta, transaction
 from dirscand.dating.window import DAY, EVERYTHING, UNDATED, Window
 from dirscand.index.blocks import numbers, split_names
 from dirscand.storage.base import as_directory, as_prefix
-from dirscand.storage.stamps import NEVER_STATTED, DirectoryStamp, inodes, sizes, split_stamps, stamp_range
+from dirscand.storage.stamps import (
+    NEVER_STATTED,
+    DirectoryStamp,
+    inodes,
+    mtimes,
+    sizes,
+    split_stamps,
+    stamp_range,
+)
 
 Found = tuple[int, bytes, Any]  # derived time, path, and either the stamp or the size (-1 if unknown)
 # A block: its directory, the end of that one's period, its oldest and newest time, times, names, stamps.
@@ -170,6 +179,20 @@ class Index:
         for directory, names, stamps in self._execute("select directory, names, stamps from blocks"):
             if not wanted.isdisjoint(own := inodes(stamps)):
                 yield from ((n, directory, name) for n, name in zip(own, split_names(names)) if n in wanted)
+
+    def written_since(self, mtime: int, most: int) -> list[bytes]:
+        """Up to `most` files that were written since `mtime`: the latest ones, in the order of that."""
+        query = (
+            "select d.path, b.names, b.stamps from blocks b join directories d on d.id = b.directory"
+            " where b.id in (select id from blocks where active >= ? order by active desc limit ?)"
+        )
+        found = (
+            (own, as_prefix(path) + name)
+            for path, names, stamps in self._execute(query, (mtime, most))
+            for name, own in zip(split_names(names), mtimes(stamps))
+            if own >= mtime
+        )
+        return [path for _, path in reversed(nlargest(most, found))]
 
     def newest_ctime(self) -> int:
         """Of all directories: a time that the storage's own clock has passed."""

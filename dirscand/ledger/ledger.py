@@ -4,7 +4,7 @@ import os
 import sqlite3
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import methodcaller
 from typing import NamedTuple
@@ -25,6 +25,7 @@ from dirscand.state.folder import State
 from dirscand.state.locks import Lock
 from dirscand.storage.base import as_prefix
 from dirscand.storage.places import is_absolute
+from dirscand.storage.stamps import inode_of
 
 _NO_ROOT = b"\0"  # as a prefix, it is the start of no path
 
@@ -290,6 +291,32 @@ class Ledger:
                 for entry in entries if self.rejects else ():
                     if not entry.copy_of:
                         self.rejects.remove(entry.stream)
+
+    def entry_on(self, inode: int, stream: int) -> Entry | None:
+        """The stream's own entry, if that is on this inode."""
+        entries = self.with_key(keys.by_inode(inode), 8)
+        own = (e for e in entries if e.stream == stream and inode_of(e.stamp) == inode and not e.copy_of)
+        return next(own, None)
+
+    def note_strays(self, strays: list[tuple[int, int]]) -> None:
+        """Streams, with their inodes, whose files were deleted or moved away, and are still being written.
+
+        Only the follower that has them open can read them.
+        """
+        self.meta.strays = msgspec.msgpack.encode(sorted(strays)) if strays else b""
+
+    def give_up_strays(self, still_open: Container[int], now: float) -> list[bytes]:
+        """Each that an earlier run has let go of is a possible gap. Returns their paths."""
+        if not (packed := self.meta.strays):
+            return []
+        strays, paths = msgspec.msgpack.decode(packed, type=list[tuple[int, int]]), []
+        with self.writing():
+            for stream, inode in strays:
+                if stream not in still_open and (entry := self.entry_on(inode, stream)):
+                    self._execute("replace into gaps values (?, ?, ?)", (stream, entry.first_path, now))
+                    paths.append(entry.first_path)
+            self.note_strays([own for own in strays if own[0] in still_open])
+        return paths
 
     def gaps(self) -> list[Gap]:
         return list(map(Gap._make, self._execute("select path, time from gaps order by time, path")))

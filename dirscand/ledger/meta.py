@@ -59,6 +59,7 @@ class LedgerMeta:
     tidied = _Fact(0.0)
     owes_after = _Fact(0)  # something was committed since `after` last succeeded
     owes_manifest = _Fact(0)  # the root has moved
+    strays = _Fact(b"")  # see `Ledger.note_strays`
     handouts = _Fact(0)  # how often a Python caller has committed
 
     # Requests, which the consumer's run carries out.

@@ -1,7 +1,9 @@
 """Parquet files, a few thousand rows at a time."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import partial
 from typing import IO, Any
 
 import pyarrow as pa
@@ -27,7 +29,39 @@ def _plain(value: Any) -> Any:
         return base64.b64encode(value).decode()
     if value is None or type(value) in (bool, int, float, str):
         return value
+    if type(value) is Decimal:
+        return f"{value:f}"
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _with_leaves(own: Any, change: Callable[[Any], Any]) -> Any:
+    """A nested type, with `change` applied to each plain type in it."""
+    types = pa.types
+    if types.is_struct(own):
+        return pa.struct([field.with_type(_with_leaves(field.type, change)) for field in own])
+    if types.is_map(own):
+        return pa.map_(_with_leaves(own.key_type, change), _with_leaves(own.item_type, change))
+    if types.is_list(own) or types.is_large_list(own) or types.is_fixed_size_list(own):
+        inner = _with_leaves(own.value_type, change)
+        return own if inner == own.value_type else pa.large_list(inner)
+    return change(own)
+
+
+def _as_python_takes_them(values: Any) -> Any:
+    """With nanoseconds cut, and with a float32's 0.1 as 0.1, at any depth."""
+
+    def changed(own: Any, for_floats: Any) -> Any:
+        if pa.types.is_timestamp(own) and own.unit == "ns":
+            return pa.timestamp("us", own.tz)
+        coarser = {pa.duration("ns"): pa.duration("us"), pa.time64("ns"): pa.time64("us")}
+        return for_floats if own == pa.float32() else coarser.get(own, own)
+
+    steps = [
+        _with_leaves(values.type, partial(changed, for_floats=own)) for own in (pa.string(), pa.float64())
+    ]
+    for step in steps:
+        values = values if step == values.type else values.cast(step, safe=False)
+    return values
 
 
 def _in_range(times: Any) -> Any:
@@ -66,11 +100,9 @@ def from_arrow(field: str, values: Any) -> Column:
     except pa.ArrowInvalid:
         if not types.is_integer(own):
             raise
-    if types.is_duration(own):  # as "1:30:00", like a workbook's
-        values = values.cast(pa.duration("us"), safe=False) if own.unit == "ns" else values
     if types.is_time(own):
         return Column(field, "string", values.cast(pa.string()))
-    return Column.of(field, _plain(values.to_pylist(maps_as_pydicts="lossy")))
+    return Column.of(field, _plain(_as_python_takes_them(values).to_pylist(maps_as_pydicts="lossy")))
 
 
 class ParquetRows(Deferred):
@@ -105,7 +137,11 @@ def read_parquet(file: IO[bytes], wanted: list[str]) -> Iterator[Parsed]:
     try:
         size = file.seek(0, 2)
         source = parquet.ParquetFile(
-            file, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+            file,
+            buffer_size=2**20,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # Spark's times; as nanoseconds, the year 9999 would wrap round
         )
         facts, names = source.metadata, column_names(source.schema_arrow.names, wanted)
         if facts.num_rows * facts.num_columns > max(_ALWAYS_ALLOWED, _MAX_RATIO * size):

@@ -38,8 +38,8 @@ def problems_of(
         yield f"it has a backlog, and has made no progress for {duration(idle)}"
     if health.emptied:
         yield (
-            f"{health.emptied} was emptied under it; `ingest"
-            " --replay` loads it again, `rejects clear` accepts that"
+            f"{health.emptied} was emptied under it; `reload --start none`"
+            " loads it again, `rejects clear` accepts that"
         )
     if facts["rejects"]:
         yield f"{counted(facts['rejects'], 'record')} rejected; see `dirscand rejects`"

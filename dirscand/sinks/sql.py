@@ -133,7 +133,7 @@ class SqlSink(Sink):
     def _look_at_rows(self) -> None:
         had_rows, self._has_rows = self._has_rows, self._holds_rows()
         if self._head.number and not self._has_rows and had_rows is not False:
-            log.warning("table %s is empty; `dirscand ingest --replay` loads it again", self._table.name)
+            log.warning("table %s is empty; `dirscand reload --start none` loads it again", self._table.name)
             self._emptied = bool(had_rows)
 
     def kinds(self) -> dict[str, str] | None:

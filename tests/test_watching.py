@@ -265,6 +265,9 @@ def test_listings_fail_or_hang_and_then_recover(site, slowfs, fault):
         eventually(lambda: len(site.query("remote")) == 2)
         server.send_signal(signal.SIGSTOP)
         daemon.terminate()
+        # Linux lets no thread end whose request FUSE's server has taken up. So only the main one is awaited.
+        eventually(lambda: Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z")
+        server.send_signal(signal.SIGCONT)
         assert daemon.wait() == 0
 
 

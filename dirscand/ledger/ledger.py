@@ -78,8 +78,7 @@ class Ledger:
 
     @classmethod
     def all(cls, state: State) -> Iterator["Ledger"]:
-        folder = state.path("ledger")
-        for name in sorted(os.listdir(folder)) if os.path.exists(folder) else ():
+        for name in sorted(os.listdir(state.path("ledger"))) if os.path.exists(state.path("ledger")) else ():
             if name.endswith(".db"):
                 ledger = cls(schema.connect(state.path("ledger", name)))
                 try:

@@ -29,7 +29,9 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done,
 
 def _is_path(setup: Setup, word: str, consumer: str | None) -> bool:
     """Whether the first argument lies below the root of a consumer that has run, and so is no SOURCE."""
-    with closing(Ledger.peek(setup.configuration.state, consumer or "")) as ledger:
+    if not consumer:
+        return False
+    with closing(Ledger.peek(setup.configuration.state, consumer)) as ledger:
         root = os.fsdecode(ledger.meta.root or b"")
     path = "" if word in setup.configuration.source_names else _located(word, root)
     return bool(root) and path.startswith(root + "/") and (is_object(path) or os.path.exists(path))
@@ -62,7 +64,8 @@ def chosen_consumer(
         source = None
     if source and not name and "to" not in flags:
         name = only_consumer(configuration, setup.source(source))
-    with closing(Ledger.peek(configuration.state, name or "")) as ledger:
+    name_now = name or configuration.consumer(source, None, setup.flags, flags).name
+    with closing(Ledger.peek(configuration.state, name_now)) as ledger:
         place, _, own_table = (ledger.meta.target or "").rpartition("#")
         source_flags = setup.flags
         if ledger.meta.kind == "stored" and name not in configuration.consumer_tables:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dirscand.daemon.supervisor import Supervised
 
 Signs = tuple[tuple[int, int, int] | None, ...]
-_LOOK_EVERY = 0.5
+_PAUSE, _PAUSE_EACH, _LONGEST_PAUSE = 0.5, 0.025, 3.0  # between looks: longer with each consumer
 
 
 def _sign(file: str | int) -> tuple[int, int, int] | None:
@@ -48,8 +48,11 @@ class Lookout:
         self._stopping.set()
 
     def _run(self) -> None:
-        while not self._stopping.wait(_LOOK_EVERY):
-            sharing: dict[str | None, list[Supervised]] = defaultdict(list)
+        sharing: dict[str | None, list[Supervised]] = defaultdict(list)
+        while not self._stopping.wait(
+            min(_LONGEST_PAUSE, _PAUSE + _PAUSE_EACH * sum(map(len, sharing.values())))
+        ):
+            sharing.clear()
             for own in self._consumers():
                 sharing[own.consumer.to.path].append(own)
             for path, consumers in sharing.items():

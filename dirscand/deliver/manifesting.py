@@ -1,7 +1,7 @@
 """What a destination's manifest has to say, from the ledger and from a batch's updates."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from dirscand.ledger.ledger import Ledger
@@ -57,8 +57,8 @@ def facts_after(
     return files
 
 
-def all_facts(ledger: Ledger, now: float) -> Iterator[list[FileFacts]]:
+def all_facts(ledger: Ledger, among: Iterable[Entry], now: float) -> Iterator[list[FileFacts]]:
     """Of the streams that the destination has had."""
-    entries = (entry for entry in ledger.entries() if _is_listed(entry) and entry.redo_from is None)
+    entries = (entry for entry in among if _is_listed(entry) and entry.redo_from is None)
     while part := {entry.stream: entry for entry in islice(entries, _AT_ONCE)}:
         yield facts_after(ledger, (), part, now)

@@ -93,7 +93,7 @@ class SinkTarget(Target):
                     if seen.loaders():
                         _moving().require_other_files(self._consumer, seen, self._state)
             if theirs and theirs.number and (meta.owes_manifest or not self._sink.has_manifest()):
-                self._sink.inherit(all_facts(ledger, self._clock.now()))
+                self._sink.inherit(all_facts(ledger, ledger.entries(), self._clock.now()))
             meta.owes_manifest = 0
             if (kinds := self._sink.kinds()) is not None:
                 self.decisions.reset(kinds, only_kinds=bool(kinds))

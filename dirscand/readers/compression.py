@@ -7,6 +7,8 @@ from importlib import import_module
 from itertools import chain
 from typing import Any
 
+from zlib_ng import zlib_ng
+
 from dirscand.errors import reason
 from dirscand.readers.records import Unreadable
 
@@ -32,10 +34,10 @@ def compression_of(start: bytes) -> str | None:
 
 
 class _Gzip:
-    """zlib's decompressor, with the interface that the other three have."""
+    """zlib-ng's decompressor, with the interface that the other three have."""
 
     def __init__(self) -> None:
-        self._inner = import_module("zlib").decompressobj(31)
+        self._inner = zlib_ng.decompressobj(31)
         self.needs_input, self.eof, self.unused_data = True, False, b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:

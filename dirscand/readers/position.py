@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 from typing import Any
-from zlib import crc32
 
 from msgspec import Struct
 from xxhash import xxh3_128_digest
+from zlib_ng.zlib_ng import crc32  # ten times as fast as the standard library's
 
 SAMPLE = 64 * 1024
 HEADS = (16, 128, 1024, 8192)

@@ -15,6 +15,7 @@ from dirscand.deliver.manifesting import all_facts
 from dirscand.deliver.moving import terms_for
 from dirscand.errors import DirscandError
 from dirscand.identity.proof import Proof, prove_all
+from dirscand.identity.terms import Terms
 from dirscand.ledger.backlog import Backlog, Scope
 from dirscand.ledger.ledger import Ledger
 from dirscand.ledger.model import FINISHED, Entry, EntryState
@@ -26,6 +27,7 @@ from dirscand.state.fresh import FreshIndex
 from dirscand.storage.stamps import size_of
 from dirscand.text import counted
 
+_AHEAD, _TASK_BYTES = 200, 2**23  # tasks in flight, and the files' size in each
 _TRIES = 3  # beside a run, the destination is a batch ahead of the ledger now and then
 
 
@@ -54,13 +56,24 @@ def verify(consumer: Consumer, fresh: FreshIndex, window: Window, takes: Callabl
     def is_wanted(entry: Entry) -> bool:
         return window.start <= entry.time <= window.end and takes(entry.path)
 
-    found = Findings()
+    source = consumer.source
     for _ in range(_TRIES):
-        with closing(Ledger.peek(fresh.state, consumer.name)) as live, closing(live.copy()) as ledger:
-            found = Findings()
-            _compare_rows(consumer, ledger, is_wanted, found)
+        with (
+            closing(Ledger.peek(fresh.state, consumer.name)) as live,
+            closing(live.copy()) as ledger,
+            closing(Pool(source.workers, source.scheduler)) as pool,
+        ):
+            found, known, entries = Findings(), set[int](), []
+            for entry in ledger.entries():
+                known.add(entry.stream)
+                entries += [entry] * is_wanted(entry)
+            present = (e for e in entries if e.has_content and e.state is not EntryState.DEPARTED)
+            proofs = _Proofs(pool, terms_for(source), present)
+            _compare_rows(consumer, ledger, entries, known, is_wanted, found)
             if not found.differences or (live.meta.batch, live.meta.pending) == (ledger.meta.batch, None):
-                _compare_files(consumer, fresh, ledger, window, is_wanted, takes, found)
+                _compare_files(fresh, ledger, window, proofs, takes, found)
+                failed = (entry for entry in entries if entry.state is EntryState.FAILED)
+                found.differences = {e.path: f"it failed: {e.note}" for e in failed} | found.differences
                 return found
         time.sleep(0.2)
     raise DirscandError(
@@ -69,10 +82,15 @@ def verify(consumer: Consumer, fresh: FreshIndex, window: Window, takes: Callabl
 
 
 def _compare_rows(
-    consumer: Consumer, ledger: Ledger, is_wanted: Callable[[Entry], bool], found: Findings
+    consumer: Consumer,
+    ledger: Ledger,
+    entries: list[Entry],
+    known: set[int],
+    is_wanted: Callable[[Entry], bool],
+    found: Findings,
 ) -> None:
-    ours = {own.entry.stream: own for part in all_facts(ledger, 0.0) for own in part if is_wanted(own.entry)}
-    known = {entry.stream for entry in ledger.entries()}
+    """`entries` are the ledger's wanted ones, and `known` all of its streams."""
+    ours = {own.entry.stream: own for part in all_facts(ledger, entries, 0.0) for own in part}
     by_stat = consumer.source.selection.dated_by_stat
     with inspected(consumer) as seen:
         theirs: dict[int, FileFacts] = {own.entry.stream: own for own in seen.files(consumer.name)}
@@ -123,51 +141,44 @@ def _same_bytes(one: Entry, other: Entry) -> bool:
 
 
 def _compare_files(
-    consumer: Consumer,
     fresh: FreshIndex,
     ledger: Ledger,
     window: Window,
-    is_wanted: Callable[[Entry], bool],
+    proofs: "_Proofs",
     takes: Callable[[bytes], bool],
     found: Findings,
 ) -> None:
-    proved = set()
     with closing(fresh.get(lambda index: Backlog(index, ledger, Scope(window)))) as backlog:
-        present = (
-            e
-            for e in ledger.entries()
-            if e.has_content and e.state is not EntryState.DEPARTED and is_wanted(e)
-        )
-        for entry, proof in _proofs(consumer, present):
-            found.files += proof is not Proof.GONE
-            found.gone += proof is Proof.GONE
-            if proof not in (Proof.SAME, Proof.GONE):
-                found.differences[entry.path] = proof.value
-            elif proof is Proof.SAME and entry.state in FINISHED and entry.path in backlog.work:
-                proved.add(entry.path)  # only its stamp has changed
-        for owed in backlog.owed():
-            if takes(owed.path) and owed.path not in proved and size_of(owed.stamp):
-                found.differences.setdefault(owed.path, "it is not loaded yet, or not in full")
-    for entry in ledger.entries_in(EntryState.FAILED):
-        if is_wanted(entry):
-            found.differences.setdefault(entry.path, f"it failed: {entry.note}")
+        owed = {own.path for own in backlog.owed() if takes(own.path) and size_of(own.stamp)}
+    for entry, proof in proofs:
+        found.files += proof is not Proof.GONE
+        found.gone += proof is Proof.GONE
+        if proof not in (Proof.SAME, Proof.GONE):
+            found.differences[entry.path] = proof.value
+        elif proof is Proof.SAME and entry.state in FINISHED:
+            owed.discard(entry.path)  # at most its stamp has changed
+    found.differences = dict.fromkeys(owed, "it is not loaded yet, or not in full") | found.differences
 
 
-def _proofs(consumer: Consumer, entries: Iterator[Entry]) -> Iterator[tuple[Entry, Proof]]:
-    source, flight = consumer.source, deque[tuple[list[Entry], Task[list[Proof]]]]()
-    terms, size = terms_for(source), 0
-    network = terms.storage.root_is_network()
-    with closing(Pool(source.workers, source.scheduler)) as pool:
-        for first in entries:
-            part = [
-                first,
-                *islice(entries, min(16 if network else 1000, 2**23 // (size_of(first.stamp) + 4096))),
-            ]
-            size += sum(size_of(entry.stamp) + 4096 for entry in part)
-            pool.widen(network=network, plenty=size > 2**23)
-            flight.append((part, pool.submit(prove_all, part, terms)))
-            while len(flight) >= 2 * pool.capacity:
-                part, task = flight.popleft()
-                yield from zip(part, pool.result(task))
-        for part, task in flight:
-            yield from zip(part, pool.result(task))
+class _Proofs:
+    """The workers begin to read the files at once, while the rows are being counted."""
+
+    def __init__(self, pool: Pool, terms: Terms, entries: Iterator[Entry]) -> None:
+        self._pool, self._terms, self._entries = pool, terms, entries
+        self._network, self._size = terms.storage.root_is_network(), 0
+        self._flight = deque[tuple[list[Entry], Task[list[Proof]]]]()
+        self._fill()
+
+    def _fill(self) -> None:
+        for first in islice(self._entries, _AHEAD - len(self._flight)):
+            count = min(16 if self._network else 1000, _TASK_BYTES // (size_of(first.stamp) + 4096))
+            part = [first, *islice(self._entries, count)]
+            self._size += sum(size_of(entry.stamp) + 4096 for entry in part)
+            self._pool.widen(network=self._network, plenty=self._size > _TASK_BYTES)
+            self._flight.append((part, self._pool.submit(prove_all, part, self._terms)))
+
+    def __iter__(self) -> Iterator[tuple[Entry, Proof]]:
+        while self._flight:
+            part, task = self._flight.popleft()
+            yield from zip(part, self._pool.result(task))
+            self._fill()

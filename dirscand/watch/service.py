@@ -129,7 +129,7 @@ class IndexService:
             def should_end() -> bool:
                 if next_note.fires(time.monotonic()):
                     note_use(self._state, key, self.source)
-                if loop.status()["as_of"] and not loop.status()["starting"]:
+                if self._fault and loop.status()["as_of"] and not loop.status()["starting"]:
                     self._fault = None
                 if os.fsencode(self.source.path) != self.source.root:  # a link, which may lead elsewhere now
                     self.root_now = os.fsencode(os.path.realpath(self.source.path))

@@ -8,7 +8,7 @@ from dirscand.storage.stamps import DirectoryStamp
 class Surroundings:
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
-        self._mounts = set(mounts.current())
+        self._mounts = mounts.current()
         self._root = self._root_identity()
 
     def _root_identity(self) -> tuple[int, int] | None:
@@ -19,8 +19,10 @@ class Surroundings:
 
     def changed_places(self) -> list[bytes]:
         """Paths that may lead to another directory than at the last call."""
-        before, self._mounts = self._mounts, set(mounts.current())
-        places = [mount.point for mount in before ^ self._mounts][:900]
+        before, self._mounts = self._mounts, mounts.current()
+        places = (
+            [] if before == self._mounts else [own.point for own in set(before) ^ set(self._mounts)][:900]
+        )
         if places:
             mounts.forget()
         if (

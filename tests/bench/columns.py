@@ -30,6 +30,14 @@ def sales(folder):
         (folder / f"{file}.csv").write_text("id,day,host,user,cpus,hours,state\n" + "".join(rows))
 
 
+def verify(bench, work, tree):
+    bench.forget()
+    bench.run(ours("ingest", tree, "--to", "parquet:out"))
+    entrants = {"a loop that hashes the files": [sys.executable, "-c", HASH_ALL, tree]}
+    times = bench.race(entrants | {"dirscand": ours("verify", tree, "--to", "parquet:out")})
+    race_row(f"{work}: verify", times, "1x the loop", times["dirscand"] <= min(times.values()))
+
+
 def measure(bench):
     def race(work, tree, peers, target, is_met, handler=None, repeats=None):
         def count(name):
@@ -51,9 +59,13 @@ def measure(bench):
     tree = bench.tree("C")
     peers = both(f"{tree}/**/*.json", "scan_ndjson", "read_json")
     race("C", tree, peers, "ahead of both", lambda r: min(r.values()) >= 1)
-    entrants = {"a loop that hashes the files": [sys.executable, "-c", HASH_ALL, tree]}
-    times = bench.race(entrants | {"dirscand": ours("verify", tree, "--to", "parquet:out")})
-    race_row("C: verify", times, "1x the loop", times["dirscand"] <= min(times.values()))
+    verify(bench, "C", tree)
+
+    def tenfold(folder):
+        for n, path in enumerate(tree.rglob("*.json")):
+            (folder / f"{n}.json").write_bytes(path.read_bytes() * 10)
+
+    verify(bench, "C with files ten times as long", bench.made("C-tenfold", tenfold))
 
     def joined(folder):
         with open(folder / "all.json", "wb") as file:

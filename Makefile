@@ -8,8 +8,9 @@ QUICK = dating config readers python ledger databases leaks cluster commands s3
 demo: $(VENV)/.installed
 	$(BIN)/python tests/examples/demo.py
 
+# Many tests wait for a daemon, so there are more workers than a small machine has cores.
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 # A quick share of the tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:

@@ -33,7 +33,8 @@ def _repeated(column: Column, batch: Batch, native: bool) -> Column:
 
         from dirscand.records.arrow import as_array
 
-        return column._replace(values=pa.concat_arrays(list(map(pa.repeat, as_array(column), counts))))
+        parts = list(map(pa.repeat, as_array(column), counts))
+        return column._replace(values=pa.concat_arrays(parts) if parts[1:] else parts[0])
     return column._replace(values=list(chain.from_iterable(map(repeat, column.values, counts))))
 
 

@@ -87,14 +87,16 @@ def test_a_folder_that_was_removed_is_filled_again_with_its_types_found_anew(sit
     assert polars.read_parquet(site.folder / "out")["id"].dtype == polars.Float64
 
 
-@pytest.mark.parametrize("step", ["FolderSink.unify", "FolderSink.move_into_place", "sync"])
+@pytest.mark.parametrize(
+    "step", ["part_files.PartFiles.unify", "part_files.PartFiles.move_into_place", "folder.sync"]
+)
 def test_a_failure_at_each_step_of_publishing(site, monkeypatch, step):
     def fail(*_):
         raise KeyboardInterrupt
 
     site.write("a.json", lines(1))
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(f"dirscand.sinks.folder.{step}", fail)
+        patch.setattr(f"dirscand.sinks.{step}", fail)
         site.load(f"jsonl:{site.folder}/out")
     site.load(f"jsonl:{site.folder}/out")
     assert site.published() == [{"id": 1}]

@@ -26,9 +26,10 @@ def open_sink(consumer: Consumer) -> Sink:
 
         return FolderSink(consumer)
     if to.kind == "parquet":
-        from dirscand.sinks.parquet import ParquetSink
+        from dirscand.sinks.folder import FolderSink
+        from dirscand.sinks.parquet import ParquetFiles
 
-        return ParquetSink(consumer)
+        return FolderSink(consumer, ParquetFiles)
     from dirscand.sinks.sql import SqlSink
 
     return SqlSink(partial(_connect, consumer), consumer)

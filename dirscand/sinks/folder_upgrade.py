@@ -4,16 +4,13 @@ import glob
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from dirscand.errors import DirscandError
 from dirscand.sinks.marker import Marker, MarkerFile, sync
+from dirscand.sinks.part_files import PartFiles
 from dirscand.sinks.parts import Piece
-
-if TYPE_CHECKING:
-    from dirscand.sinks.folder import FolderSink
 
 
 class _Marker(msgspec.Struct):
@@ -24,9 +21,9 @@ class _Marker(msgspec.Struct):
     token: str = ""
 
 
-def upgrade(sink: "FolderSink", marker: MarkerFile) -> dict[str, str]:
+def upgrade(parts: PartFiles, marker: MarkerFile) -> dict[str, str]:
     """Publishes what is staged, and returns the kinds of the folder's columns. Safe to repeat."""
-    path = os.path.join(sink.folder, sink.prefix)
+    path = os.path.join(parts.folder, parts.prefix)
     try:
         with open(path, "rb") as file:
             old = msgspec.json.decode(file.read(), type=_Marker)
@@ -38,9 +35,9 @@ def upgrade(sink: "FolderSink", marker: MarkerFile) -> dict[str, str]:
             if os.path.exists(staged):
                 if serial == old.serial:
                     os.truncate(staged, min(old.size, os.path.getsize(staged)))
-                _finish(sink, staged, ready)
+                _finish(parts, staged, ready)
             for place, own in enumerate(sorted(glob.glob(glob.escape(ready) + "*"))):
-                os.rename(own, os.path.join(sink.folder, sink.part_name(serial, place, "")))
+                os.rename(own, os.path.join(parts.folder, parts.part_name(serial, place, "")))
         marker.store(Marker(old.batch, old.token, old.serial + 1, schema="unknown" * bool(old.kinds)))
     for name in (path + ".new", path):
         with suppress(FileNotFoundError):
@@ -48,15 +45,15 @@ def upgrade(sink: "FolderSink", marker: MarkerFile) -> dict[str, str]:
     return old.kinds
 
 
-def _finish(sink: "FolderSink", staged: str, ready: str) -> None:
+def _finish(parts: PartFiles, staged: str, ready: str) -> None:
     for stale in glob.glob(glob.escape(ready) + "*"):
         os.unlink(stale)
-    if sink.suffix == ".jsonl" and os.path.getsize(staged):
+    if parts.suffix == ".jsonl" and os.path.getsize(staged):
         os.rename(staged, ready)
         return
-    for place, part in enumerate(sink.join("", lambda: _streams(staged)) if os.path.getsize(staged) else ()):
-        os.rename(os.path.join(sink.workshop.folder, part.part), f"{ready}{place}")
-    sync(sink.folder)
+    for place, part in enumerate(parts.join("", lambda: _streams(staged)) if os.path.getsize(staged) else ()):
+        os.rename(os.path.join(parts.workshop.folder, part.part), f"{ready}{place}")
+    sync(parts.folder)
     os.unlink(staged)
 
 

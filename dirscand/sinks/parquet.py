@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from dirscand.records.column import MAX_COLUMNS
 from dirscand.records.origins import ORIGIN_COLUMNS
 from dirscand.sinks.base import Packing
-from dirscand.sinks.folder import FolderSink
+from dirscand.sinks.part_files import PartFiles
 from dirscand.sinks.parts import Piece
 from dirscand.text import byte_size
 from dirscand.waits import waiting_for
@@ -30,7 +30,7 @@ def _on_worker(name: str, *arguments: Any) -> Any:
     return getattr(import_module("dirscand.sinks.parquet_parts"), name)(*arguments)
 
 
-class ParquetSink(FolderSink):
+class ParquetFiles(PartFiles):
     suffix = ".parquet"
 
     @property
@@ -94,8 +94,8 @@ class ParquetSink(FolderSink):
         paths = (os.path.join(folder, name) for folder, _, names in os.walk(self.folder) for name in names)
         return sorted((path for path in paths if path.endswith(ending)), key=os.path.basename)
 
-    def unify(self, parts: list[Piece]) -> str:
-        digests = {part.schema for part in parts} | {self.marker.schema} - {""}
+    def unify(self, parts: list[Piece], published: str) -> str:
+        digests = {part.schema for part in parts} | {published} - {""}
         if len(digests) < 2:
             return next(iter(digests), "")
         from pyarrow import ArrowException, parquet

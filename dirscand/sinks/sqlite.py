@@ -1,5 +1,6 @@
 """SQLite as a destination."""
 
+import math
 import os
 import sqlite3
 from collections.abc import Sequence
@@ -137,6 +138,9 @@ class Sqlite(Dialect):
 
     def load(self, table: str, columns: Sequence[str], data: bytes) -> bool:
         values = msgspec.msgpack.decode(data)
+        if None in values[:: 1 + len(values) // 997]:
+            # sqlite3 takes ten times as long to bind None as a float, and SQLite stores NaN as null.
+            values = [math.nan if value is None else value for value in values]
         head = f"insert into {self.quote(table)} ({', '.join(map(self.quote, columns))}) values "
         row = f"({','.join('?' * len(columns))})"
         step = _PARAMETERS // len(columns) * len(columns)

@@ -434,6 +434,34 @@ def test_a_copy_takes_a_rotations_name_between_its_verdict_and_its_read(site, mo
     assert sorted(site.take(**JSON) + site.take(**JSON)) == [1, 2]
 
 
+@either_pattern
+def test_a_missed_generation_is_counted_up_between_its_verdict_and_its_read(site, monkeypatch, options):
+    live, numbers, held = site.write("app.log", lines(1)), itertools.count(2), []
+
+    def rotate():
+        for n in (3, 2):
+            if (older := site.root / f"app.log.{n}.gz").exists():
+                older.rename(site.root / f"app.log.{n + 1}.gz")
+        if (first := site.root / "app.log.1").exists():
+            held.append(first.open())  # so that no reused inode happens to link the files
+            compress(first, site.root / "app.log.2.gz")
+        live.rename(first)
+        site.write("app.log", lines(next(numbers)))
+
+    def rotate_once(self, jobs):
+        monkeypatch.undo()
+        rotate()
+        return self.read(jobs)
+
+    site.load(source=options)
+    for _ in range(2):  # the first time, a generation is missed
+        rotate()
+        monkeypatch.setattr("dirscand.deliver.pipeline.Pipeline.read", rotate_once)
+        site.load(source=options)
+    site.load(source=options)
+    assert site.loaded() == list(range(1, next(numbers)))
+
+
 def test_an_array_grows_beside_its_backup(site):
     path = site.write("a.json", '[{"id": 1}, {"id": 2}]\n')
     assert site.take() == [1, 2]

@@ -4,6 +4,7 @@ Files are linked by keys (see `ledger.keys`). The ledger offers keys for its ent
 worklist for those entries whose content may have just moved. A file that is new or displaced seeks them.
 """
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,12 +13,14 @@ from typing import TypeVar
 import msgspec
 
 from dirscand.identity.decide import ahead_in_a_mirror
+from dirscand.identity.links import natural_order
 from dirscand.identity.model import Group, LiveFile, Member
 from dirscand.identity.names import (
     COMPRESSED_SUFFIXES,
     Kind,
     bare_live_names,
     distance,
+    is_count,
     live_names,
     uncompressed,
 )
@@ -36,6 +39,7 @@ _CHUNK = 2000
 _BLOCKS = 4  # of departed entries for one key: the newest few hundred
 _BLOCKS_BY_NAME = 64
 _NEAREST_LOGS = 4
+_LOWER_ROTATIONS = 16
 _FOLDERS_COMPARED = 1024
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
@@ -57,6 +61,7 @@ class Grouping:
         ):
             self._execute(f"create table {table}")
         self._folders: dict[bytes, list[bytes]] = {}
+        self._rotations: dict[tuple[bytes, bytes], list[bytes]] = {}  # in the ledger, by folder and live name
         self._by_second: dict[bytes, dict[int, list[bytes]]] = {}  # paths, by name and mtime
 
     def link(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
@@ -173,6 +178,8 @@ class Grouping:
             self._execute("update nodes set live = ? where node = ?", (_encode(live), path))
         prefix, name = split_path(path)
         nodes = [found.path for found in live if self._exists(found.path)]
+        for found in [found for found in live if is_count(found.token)]:
+            nodes += self._lower_rotations(path, split_path(found.path)[1])
         for plain in ahead_in_a_mirror(path):
             nodes += filter(self._exists, [plain, *(plain + suffix for suffix in COMPRESSED_SUFFIXES)])
         # The many job-N.json of a spool folder are no family, unless there is or was a job.json.
@@ -182,6 +189,19 @@ class Grouping:
         if (plain := uncompressed(name)) != name:
             nodes += self._offering(keys.by_former_name(plain))
         return nodes
+
+    def _lower_rotations(self, path: bytes, live: bytes) -> list[bytes]:
+        """app.log.1, for app.log.2.gz: while logrotate runs, we may see content arrive before it leaves."""
+        prefix, name = split_path(path)
+        if (prefix, live) not in self._rotations:
+            if len(self._rotations) > _CHUNK:
+                self._rotations = {}
+            stem = re.split(rb"\d", name)[0]  # which the others start with too
+            names = self._ledger.outlines(prefix, stem, stem + b"\xff")
+            own = (prefix + other for other in names if live in bare_live_names(other))
+            self._rotations[prefix, live] = sorted(own, key=natural_order)
+        at = bisect_left(paths := self._rotations[prefix, live], natural_order(path), key=natural_order)
+        return paths[max(0, at - _LOWER_ROTATIONS) : at]
 
     def _compressed_from(self, name: bytes, stamp: Stamp) -> list[bytes]:
         """01/a.json, for a 02/a.json.gz with its mtime. A window may have kept us from seeing it go."""

@@ -126,10 +126,10 @@ class Links:
 
 
 def _by_name(file: File) -> tuple[int, bytes]:
-    return _natural_order(file.path)
+    return natural_order(file.path)
 
 
-def _natural_order(path: bytes) -> tuple[int, bytes]:
+def natural_order(path: bytes) -> tuple[int, bytes]:
     """app.log.9 comes before app.log.10."""
     name = _plain_name(path)
     return len(name), name
@@ -137,5 +137,5 @@ def _natural_order(path: bytes) -> tuple[int, bytes]:
 
 def nearest(files: list[File], path: bytes) -> list[File]:
     """`files` are in the order of a pool."""
-    at = bisect_left(files, _natural_order(path), key=_by_name) if len(files) > _NEAREST else 0
+    at = bisect_left(files, natural_order(path), key=_by_name) if len(files) > _NEAREST else 0
     return files[max(0, at - _NEAREST) : at + _NEAREST]

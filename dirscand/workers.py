@@ -169,6 +169,5 @@ def _work(tasks: IO[bytes], results: IO[bytes]) -> None:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         _send(results, pickle.dumps(_outcome(calls.get()), pickle.HIGHEST_PROTOCOL))
-        gc.collect(
-            1
-        )  # native parsing makes too few objects to set it off, and a cycle may hold a whole block
+        # Native parsing makes too few objects to set the collector off, and a cycle may hold a whole block.
+        gc.collect(1)

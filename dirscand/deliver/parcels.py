@@ -24,8 +24,7 @@ def in_parcels(steps: Iterable[Step | SecondLook], options: ReadOptions) -> Iter
     parcel, size = Parcel(None, [], []), 0
     chunks: dict[int, Chunk] = {}  # by the place of their updates
     encoded: list[Any] = []
-
-    cells: list[int] = []  # of each of those
+    cells: list[int] = []  # rows times columns, for each encoded batch
 
     def encode() -> None:
         shaper = Shaper(options.shape, decisions, options.terms.clock.now())

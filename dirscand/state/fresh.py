@@ -58,9 +58,8 @@ class FreshIndex:
         self._hinted = Counter[str]()
         self._readers: WeakSet[Generator[Any, None, None]] = WeakSet()
         state.prepare()
-        self._indexed = source_to_ask(
-            self.state, self.source
-        )  # `source`, or the wider one whose index answers for it
+        # `source`, or the wider one whose index answers for it.
+        self._indexed = source_to_ask(self.state, self.source)
 
     @property
     def storage(self) -> "Storage":
